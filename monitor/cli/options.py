@@ -1,0 +1,31 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+CalibrationPath = Annotated[
+    Path, typer.Argument(metavar="CAL", help="A calibration file, made by `calibrate`.")
+]
+Targets = Annotated[
+    list[str],
+    typer.Option("--fpr", metavar="A", help="A target FPR: 0.01, 1e-2 or 1%. Repeat for more."),
+]
+Confidence = Annotated[
+    str | None,
+    typer.Option(
+        metavar="C", help="Hold this calibration's true FPR under each target with probability C."
+    ),
+]
+Column = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAME",
+        help="The column of margins. By default `margin` or `margins`, else the only numeric one.",
+    ),
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+ConfigPath = Annotated[
+    Path, typer.Option("--config", metavar="FILE", help="The YAML configuration.")
+]

@@ -1,0 +1,1 @@
+"""Statistics and records. No sockets, clock or asyncio."""

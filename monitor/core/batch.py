@@ -1,0 +1,30 @@
+"""What a transport and the scorer hand each other: bytes, and where they came from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
+
+Reason: TypeAlias = Literal[
+    "invalid_margin", "unknown_probe", "model_mismatch", "too_large", "malformed"
+]
+REASONS: tuple[Reason, ...] = get_args(Reason)
+MAX_MESSAGE_BYTES = 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    """Why a message gave no claim. `probe` is a configured name, or empty when not known."""
+
+    reason: Reason
+    detail: str
+    probe: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Messages in order. A value of None is a tombstone."""
+
+    values: Sequence[bytes | None]
+    origins: Sequence[str]
+    refused: Mapping[int, Reject] = field(default_factory=dict)
+    """Messages, by index, that the reader or transport already knows it cannot carry."""

@@ -1,0 +1,55 @@
+"""Target rates, kept as decimal text so that ranks come out exact and labels come out stable."""
+
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import TypeAlias
+
+from monitor.errors import InputError
+
+Rate: TypeAlias = float | str | Decimal
+
+MAX_TARGETS = 32
+_MAX_DECIMAL_PLACES = 24
+_RATE = re.compile(r"\s*(\+?(?:\d{1,30}\.?\d{0,30}|\.\d{1,30})(?:[eE][-+]?\d{1,3})?)\s*(%?)\s*")
+
+
+def parse_target(value: Rate) -> str:
+    """Return `0.01`, `1e-2` or `1%` as a plain decimal with no exponent or trailing zero."""
+    return _parse_rate(value, "target FPR", "0.01, 1e-2 or 1%")
+
+
+def parse_targets(values: Iterable[Rate]) -> tuple[str, ...]:
+    """Parse each target, keeping the order and dropping repeats."""
+    targets = tuple(dict.fromkeys(map(parse_target, values)))
+    if not targets:
+        raise InputError("give at least one target FPR, such as 0.01")
+    if len(targets) > MAX_TARGETS:
+        raise InputError(f"{len(targets)} targets given; a probe takes at most {MAX_TARGETS}")
+    return targets
+
+
+def parse_confidence(value: Rate | None) -> float | None:
+    """Return `0.95` or `95%` as a float, whose shortest decimal is the exact value we use."""
+    if value is None:
+        return None
+    confidence = float(_parse_rate(value, "confidence", "0.95 or 95%"))
+    if confidence == 1:
+        raise InputError(f"confidence {value} is too close to 1; use at most 15 decimal places")
+    return confidence
+
+
+def _parse_rate(value: Rate, name: str, examples: str) -> str:
+    # str() of a float is its shortest decimal, which is what the user typed.
+    match = _RATE.fullmatch(str(value))
+    if match is not None:
+        _, digits, exponent = Decimal(match[1]).as_tuple()
+        rate = Decimal((0, digits, int(exponent) - (2 if match[2] else 0)))
+    if match is None or not 0 < rate < 1:
+        raise InputError(
+            f"{name} {str(value)[:40]!r} is not a rate above 0 and below 1; write it as {examples}"
+        )
+    text = format(rate, "f").rstrip("0")
+    if len(text) - len("0.") > _MAX_DECIMAL_PLACES:
+        raise InputError(f"{name} {value} has more than {_MAX_DECIMAL_PLACES} decimal places")
+    return text

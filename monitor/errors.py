@@ -1,0 +1,33 @@
+"""Errors, named by what the user must fix. Each message gives the cause and the remedy."""
+
+
+class MonitorError(Exception):
+    """Base of every error that probe-monitor raises on purpose."""
+
+
+class InputError(MonitorError, ValueError):
+    """A margin, file or argument cannot be used. Commands exit 2."""
+
+
+class CalibrationError(InputError):
+    """The negatives cannot make a calibration, or a calibration file cannot be trusted."""
+
+
+class UnreachableTargetError(InputError):
+    """The calibration has too few negatives for the target."""
+
+    def __init__(self, message: str, negatives_needed: int = 0) -> None:
+        super().__init__(message)
+        self.negatives_needed = negatives_needed
+
+
+class ConfigError(InputError):
+    """The configuration, or the cluster it describes, needs changing."""
+
+
+class RunError(MonitorError):
+    """Work that had started could not go on. Commands exit 3."""
+
+
+class CalibrationWarning(UserWarning):
+    """A threshold is valid, but weaker than it looks."""

@@ -1,0 +1,1 @@
+"""Bytes in, bytes out. A transport knows no record type."""
