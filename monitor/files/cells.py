@@ -1,0 +1,83 @@
+"""What the text of one cell means: a name, a number, a list of numbers or a label."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable
+
+MARGIN_NAMES = ("margin", "margins")
+RECORD_FIELDS = ("id", "label", "segment", "model", "probe_id", "timestamp")
+
+UNLABELLED, NEGATIVE, POSITIVE, NOT_A_LABEL = -1, 0, 1, 2
+
+_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_MISSING = re.compile(r"[-+]?(nan|inf|infinity)|n/?a|<na>|null|none|-+|\?|#[a-z/0]+[!?]?", re.I)
+_BETWEEN_TOKENS = re.compile(r"\s*,\s*|\s+")
+_SHOWN_CHARACTERS = 40
+
+
+def column_name(text: str) -> str:
+    """A header cell, or a name as typed, without the differences that nobody means."""
+    return "_".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def number_in(text: str) -> float | None:
+    """The float nearest to a decimal with either mark, or None. It may be infinite."""
+    text = text.strip().replace("−", "-")
+    return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+
+def tokens_in(text: str) -> list[float] | None:
+    """A list as pandas writes it into a cell, `[1.5, 2]` or `[1.5 2.]`, or None."""
+    text = text.strip()
+    if not (text.startswith("[") and text.endswith("]")):
+        return None
+    tokens = [number_in(token) for token in _BETWEEN_TOKENS.split(text[1:-1].strip())]
+    found = [token for token in tokens if token is not None]
+    return found if len(found) == len(tokens) else None
+
+
+def margin_in(text: str) -> float | list[float] | None:
+    """A finite number or a list of them, or None."""
+    if (number := number_in(text)) is not None:
+        return number if math.isfinite(number) else None
+    tokens = tokens_in(text)
+    return tokens if tokens and all(map(math.isfinite, tokens)) else None
+
+
+def is_numeric(text: str) -> bool:
+    return number_in(text) is not None or tokens_in(text) is not None
+
+
+def is_missing_value(text: str) -> bool:
+    """Whether this is how a notebook or a spreadsheet writes a number that it does not have."""
+    return _MISSING.fullmatch(text.strip()) is not None
+
+
+def label_in(text: str) -> int:
+    word = text.strip().casefold()
+    number = {"": UNLABELLED, "false": NEGATIVE, "true": POSITIVE}.get(word)
+    if number is not None:
+        return number
+    return {0: NEGATIVE, 1: POSITIVE}.get(number_in(word), NOT_A_LABEL)  # type: ignore[arg-type]
+
+
+def not_a_margin(text: str) -> str:
+    if not text.strip():
+        return "the margin is missing"
+    return f"the margin is {quoted(text)}, not a finite number or a list of them"
+
+
+def not_a_label(text: str) -> str:
+    return f"the label is {quoted(text)}, not 0, 1, true or false"
+
+
+def quoted(text: str) -> str:
+    text = text.strip()
+    return repr(text if len(text) <= _SHOWN_CHARACTERS else f"{text[:_SHOWN_CHARACTERS]}...")
+
+
+def listed(texts: Iterable[str], most: int = 8) -> str:
+    every = list(texts)
+    more = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(map(quoted, every[:most])) + more

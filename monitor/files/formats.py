@@ -1,0 +1,152 @@
+"""Telling a file's format from its first lines, and reading it as rows or as messages."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from pydantic_core import from_json
+
+from monitor.core.batch import MAX_MESSAGE_BYTES
+from monitor.errors import InputError
+from monitor.files import json_records, npy
+from monitor.files.cells import MARGIN_NAMES, column_name, quoted
+from monitor.files.json_array import split_array
+from monitor.files.layout import Layout, Line, find_layout
+from monitor.files.rows import Rows
+from monitor.files.source import Lines, Source, split_lines
+from monitor.files.table import TableReader, decode
+
+_HEAD_LINES = 200
+_JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
+
+
+@dataclass(frozen=True)
+class Table:
+    """Delimited text or an array: the same columns in every row."""
+
+    rows: Iterator[Rows]
+    names: Sequence[str]
+    unit: str
+    notes: list[str] = field(default_factory=list)
+    length: int | None = None
+    """The number of rows, where the file states it."""
+    is_matrix: bool = False
+
+
+@dataclass(frozen=True)
+class Records:
+    """JSON values, not yet parsed."""
+
+    lines: Iterator[Lines]
+    head: Sequence[bytes]
+    unit: str
+    has_bare_margins: bool
+
+
+def recognise(source: Source, asked: str | None) -> Table | Records:
+    """Reads no further than it must, so that a pipe's first row is not held back."""
+    if source.stream.peek(1).startswith(npy.MAGIC):
+        array = npy.ArrayReader(source, asked)
+        notes = _column_note(array.names[array.margin], asked)
+        return Table(array.read(), array.names, "row", notes, array.length, array.is_tokens)
+    is_array, blocks = _is_json_array(source.blocks())
+    if is_array:
+        items = split_array(blocks)
+        first = next(items, Lines([], []))
+        return Records(chain([first], items), first.values[:_HEAD_LINES], "item", True)
+    return _recognise_lines(source, split_lines(blocks), asked)
+
+
+def _is_json_array(blocks: Iterator[bytes]) -> tuple[bool, Iterator[bytes]]:
+    """A bracket may also start a title, or the first of many lines that each hold a list."""
+    seen: list[bytes] = []
+    start, is_array = b"", False
+    for block in blocks:
+        seen.append(block)
+        start = (start + block).lstrip()
+        first, *rest = start.splitlines() or [b""]
+        is_array = start.startswith(b"[")
+        if is_array and any(map(bytes.strip, rest)):
+            is_array = not _is_json(first) and _is_json(first, allow_partial=True)
+            break
+        if (start and not is_array) or sum(map(len, seen)) > MAX_MESSAGE_BYTES:
+            break
+    return is_array, chain(seen, blocks)
+
+
+def _is_json(text: bytes, *, allow_partial: bool = False) -> bool:
+    try:
+        from_json(text, allow_partial=allow_partial)
+    except ValueError:
+        return False
+    return True
+
+
+def _recognise_lines(source: Source, blocks: Iterator[Lines], asked: str | None) -> Table | Records:
+    seen: list[Lines] = []
+    head: list[Line] = []
+    layout = None
+    is_named_jsonl = source.name.lower().endswith(_JSON_LINES_SUFFIXES)
+    while layout is None:
+        lines = next(blocks, None)
+        if lines is not None:
+            seen.append(lines)
+            filled = lines.without_blanks()
+            found = zip(filled.numbers, filled.values[: _HEAD_LINES - len(head)], strict=False)
+            head += [Line(number, decode(value).strip(" ")) for number, value in found]
+        is_all = lines is None or len(head) == _HEAD_LINES or len(seen) > _HEAD_LINES
+        if head and _is_binary(head[0].text):
+            raise InputError(
+                "this is not UTF-8 text or .npy; save UTF-16 text, a workbook, Parquet or an "
+                "archive as CSV in UTF-8"
+            )
+        has_objects = _has_objects(head)
+        has_lists = bool(head) and all(line.text.startswith("[") for line in head[:2])
+        if has_objects or (has_lists and _is_json(head[0].text.encode(errors="replace"))):
+            return _json_lines(seen, blocks, has_bare_margins=not has_objects)
+        if is_named_jsonl and head:
+            return _json_lines(seen, blocks, has_bare_margins=_is_json(seen[0].values[0]))
+        if is_all or source.size is None:
+            layout = find_layout(head, asked, is_all=is_all)
+    return Table(
+        TableReader(layout).read(chain(seen, blocks)), layout.names, "line", _notes(layout, asked)
+    )
+
+
+def _json_lines(seen: list[Lines], rest: Iterator[Lines], *, has_bare_margins: bool) -> Records:
+    head = [value for lines in seen for value in lines.values[:_HEAD_LINES]]
+    return Records(map(Lines.without_blanks, chain(seen, rest)), head, "line", has_bare_margins)
+
+
+def _has_objects(head: Sequence[Line]) -> bool:
+    """The first lines of a stream may be bad ones, and a table's quoted cell may hold JSON."""
+    for position, line in enumerate(head):
+        text = line.text.lstrip()
+        if text.startswith("{") and (not position or _is_json(text.encode(errors="replace"))):
+            return True
+    return False
+
+
+def _is_binary(text: str) -> bool:
+    return "\0" in text or text.startswith(("PK\x03\x04", "PAR1", "\x1f\udc8b"))
+
+
+def _notes(layout: Layout, asked: str | None) -> list[str]:
+    notes = _column_note(layout.names[layout.margin], asked)
+    if layout.titles:
+        first, last = layout.titles[0], layout.titles[-1]
+        span = f"line {first}" if first == last else f"lines {first} to {last}"
+        notes.insert(0, f"skipped {span}, above the table")
+    return notes
+
+
+def _column_note(name: str | None, asked: str | None) -> list[str]:
+    if asked is not None or not name or column_name(name) in MARGIN_NAMES:
+        return []
+    return [f"took the margins from {quoted(name)}, the only numeric column"]
+
+
+def json_margin_key(records: Records, asked: str | None) -> tuple[str | None, list[str]]:
+    """Where the margins are, if not in the usual place, and a note when that was inferred."""
+    key = asked if asked is not None else json_records.margin_key(records.head)
+    return key, _column_note(key, asked)

@@ -1,0 +1,223 @@
+"""Finding a table's delimiter, header and margin column from its first lines.
+
+A line that names the margin column, with numbers under that name, settles everything, and what is
+above it is a title. Without one, the rows give the delimiter and the width, and the header is the
+line of text just above them. Where a line could be either a header or a row, we ask.
+"""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from monitor.errors import InputError
+from monitor.files import cells
+from monitor.files.columns import margin_column
+
+SPACES = " "
+# The comma comes late because it may be a decimal mark.
+_DELIMITERS = ("\t", ";", "|", ",", SPACES)
+_ONE_COLUMN = ";"
+_DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
+_STARTS_AS_A_NUMBER = re.compile(r"[-+−(]?[.,]?[0-9][^a-df-z]*[a-z]?", re.I)
+_ENOUGH_TO_SEE_A_PATTERN = 20
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Layout:
+    delimiter: str
+    names: tuple[str, ...]
+    """One for each column; all empty when there is no header."""
+    margin: int
+    first_line: int
+    """Where the rows start."""
+    titles: tuple[int, ...]
+    """The lines above the header that hold text."""
+    decimal_mark: str | None
+
+
+def split(text: str, delimiter: str) -> list[str]:
+    if delimiter == SPACES:
+        return text.split()
+    return [
+        cell.strip()
+        for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    ]
+
+
+def find_layout(head: Sequence[Line], asked: str | None, *, is_all: bool) -> Layout | None:
+    """None means that more lines are needed, which `is_all` rules out. Raises InputError."""
+    head = [line for line in head if line.text.strip(' \t,;|"')]
+    header, delimiter, has_rows = _named_header(head, asked)
+    may_be_title = header is None or sum(map(bool, _names(header, delimiter))) < 2
+    if not has_rows and may_be_title and (found := _unnamed_header(head, asked)):
+        (header, delimiter), has_rows = found, True
+    if not has_rows and not is_all:
+        return None
+    if header is None and not has_rows:
+        if not head:
+            return Layout(_ONE_COLUMN, ("",), 0, 1, (), None)
+        header = head[0]
+        delimiter = max(_DELIMITERS[:-1], key=lambda each: len(split(head[0].text, each)))
+    return _layout(head, header, delimiter, asked)
+
+
+def _layout(head: Sequence[Line], header: Line | None, delimiter: str, asked: str | None) -> Layout:
+    if header:
+        top, first_line = header.number, header.number + 1
+    else:
+        top = first_line = next(line.number for line in head if _is_row(line, delimiter))
+    rows = [split(line.text, delimiter) for line in head if line.number >= first_line]
+    names = _names(header, delimiter) if header else [""] * _usual_width(rows)
+    by_column = [[row[at] for row in rows if len(row) > at and row[at]] for at in range(len(names))]
+    numeric = [
+        index
+        for index, column in enumerate(by_column)
+        if column and 2 * sum(map(_is_value, column)) >= len(column)
+    ]
+    if not header and len(numeric) > 1 and _counts_rows(by_column[0]):
+        numeric.remove(0)
+    try:
+        margin = margin_column(names, numeric, asked)
+    except InputError as error:
+        if header or not all(_DECIMAL_COMMA.fullmatch(",".join(row)) for row in rows):
+            raise
+        hint = "if the commas are decimal marks, add a first line that says margin"
+        raise InputError(f"{error}; {hint}") from None
+    marks = Counter(filter(None, map(decimal_mark, by_column[margin])))
+    titles = tuple(line.number for line in head if line.number < top)
+    mark = marks.most_common(1)[0][0] if marks else None
+    return Layout(delimiter, tuple(names), margin, first_line, titles, mark)
+
+
+def decimal_mark(cell: str) -> str | None:
+    if cells.number_in(cell) is None:
+        return None
+    return "," if "," in cell else "." if "." in cell else None
+
+
+def _named_header(head: Sequence[Line], asked: str | None) -> tuple[Line | None, str, bool]:
+    """The last line to name the margins before a row has one; its delimiter; whether one has."""
+    wanted = cells.MARGIN_NAMES if asked is None else (cells.column_name(asked),)
+    header: Line | None = None
+    readings: list[tuple[str, int, int]] = []
+    for line in head:
+        for delimiter, width, index in readings:
+            row = split(line.text, delimiter)
+            fits = len(row) == width or (len(row) > width and not any(row[width:]))
+            if fits and cells.is_numeric(row[index]):
+                return header, delimiter, True
+        if cells.is_numeric(line.text) and (header is None or not readings):
+            break
+        found = [
+            (delimiter, len(names), names.index(name))
+            for delimiter in _DELIMITERS
+            for names in [[cells.column_name(name) for name in _names(line, delimiter)]]
+            for name in wanted
+            if name in names and not name.isdecimal() and (len(names) > 1 or delimiter == ";")
+        ]
+        if found:
+            header, readings = line, found
+    firm = [delimiter for delimiter, _, _ in readings if delimiter != SPACES]
+    return (header, firm[0], False) if firm else (None, _ONE_COLUMN, False)
+
+
+def _unnamed_header(head: Sequence[Line], asked: str | None) -> tuple[Line | None, str] | None:
+    """The header, if there is one, and the delimiter; None until a row has a number."""
+    delimiter = _delimiter_of_rows(head)
+    rows = [line for line in head if _is_row(line, delimiter)]
+    if not rows:
+        return None
+    width = _usual_width([split(line.text, delimiter) for line in rows])
+    first = next(line for line in rows if len(split(line.text, delimiter)) == width)
+    if _is_pandas_header(first, rows[1:], delimiter, asked):
+        return first, delimiter
+    above = [line for line in head if line.number < first.number]
+    has_one_name = above and len(split(above[-1].text, ",")) == 1
+    if has_one_name and all(_DECIMAL_COMMA.fullmatch(row.text) for row in rows):
+        delimiter, width = _ONE_COLUMN, 1
+        above = [line for line in above if not _is_row(line, delimiter)]
+    fitting = [line for line in above if len(_names(line, delimiter)) == width]
+    if width > 1:
+        # A title that a spreadsheet has padded to the table's width has fewer cells in use.
+        fitting = [line for line in fitting if not _is_row(line, delimiter)]
+        header = max(
+            fitting, key=lambda line: sum(map(bool, _names(line, delimiter))), default=None
+        )
+        return header, delimiter
+    texts = [line for line in fitting if not line.text.startswith("#")]
+    if len(texts) > 1 and texts[-2].number + 1 == texts[-1].number:
+        upper, lower = texts[-2:]
+        raise InputError(
+            f"line {upper.number} ({cells.quoted(upper.text)}) or line {lower.number} "
+            f"({cells.quoted(lower.text)}) could be the header; name it with --column"
+        )
+    return (texts[-1] if texts else None), delimiter
+
+
+def _delimiter_of_rows(head: Sequence[Line]) -> str:
+    for delimiter in _DELIMITERS:
+        rows = [split(line.text, delimiter) for line in head if _is_row(line, delimiter)]
+        wide = [row for row in rows if len(row) > 1]
+        if delimiter == SPACES:
+            wide = [row for row in wide if all(map(_is_value, row))]
+        if len(wide) > sum(
+            cells.number_in(line.text.replace(",", "x")) is not None for line in head
+        ):
+            return delimiter
+    return _ONE_COLUMN
+
+
+def _is_pandas_header(first: Line, rest: Sequence[Line], delimiter: str, asked: str | None) -> bool:
+    """pandas calls nameless columns 0, 1, ..., and writes every float with a point."""
+    names = split(first.text, delimiter)
+    has_index = names[0] == ""
+    if names[has_index:] != [str(number) for number in range(len(names) - has_index)]:
+        return False
+    if has_index or asked == "0":
+        return True
+    others = [split(line.text, delimiter)[0] for line in rest]
+    if len(others) < _ENOUGH_TO_SEE_A_PATTERN or any(
+        cell.lstrip("-").isdecimal() for cell in others
+    ):
+        return False
+    if len(names) == 1 and asked is None:
+        raise InputError(
+            f"line {first.number} is 0, which may be a margin or the header that pandas gives a "
+            "nameless column; pass --column 0 if it is a header, or --column 1 if it is a margin"
+        )
+    return len(names) > 1
+
+
+def _names(header: Line, delimiter: str) -> list[str]:
+    # np.savetxt writes its header as a comment.
+    return split(header.text.removeprefix("# ") or "#", delimiter)
+
+
+def _is_row(line: Line, delimiter: str) -> bool:
+    if line.text.startswith("#") and not cells.is_missing_value(line.text):
+        return False
+    row = split(line.text, delimiter)
+    if len(row) == 1:
+        return _is_value(row[0]) or _STARTS_AS_A_NUMBER.fullmatch(row[0]) is not None
+    return any(map(_is_value, row))
+
+
+def _is_value(cell: str) -> bool:
+    return cells.is_numeric(cell) or cells.is_missing_value(cell)
+
+
+def _usual_width(rows: Sequence[Sequence[str]]) -> int:
+    return Counter(map(len, reversed(rows))).most_common(1)[0][0]
+
+
+def _counts_rows(column: Sequence[str]) -> bool:
+    counting = ([str(start + step) for step in range(len(column))] for start in (0, 1))
+    return len(column) > 2 and list(column) in counting

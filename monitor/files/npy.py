@@ -1,0 +1,105 @@
+"""NumPy's .npy format, read a block at a time and never with pickle."""
+
+import math
+from collections.abc import Iterator
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from monitor.errors import InputError
+from monitor.files.cells import not_a_margin
+from monitor.files.columns import find_column, margin_column
+from monitor.files.rows import Margins, Rows
+from monitor.files.source import BLOCK_BYTES, Source
+
+MAGIC = npy_format.MAGIC_PREFIX
+_REAL = "fiu"
+_ROWS_AT_ONCE = BLOCK_BYTES // 8
+
+
+class ArrayReader:
+    """A vector, a structured array, or a matrix, whose rows are tokens unless a column is asked."""
+
+    def __init__(self, source: Source, asked: str | None) -> None:
+        self._source = source
+        self._shape, self._is_by_column, self._dtype = _read_header(source)
+        if self._dtype.hasobject:
+            raise InputError(
+                "the array holds pickled objects, which are never loaded; save an array of floats, "
+                "or JSON Lines for rows of different lengths"
+            )
+        if len(self._shape) not in ((1,) if self._dtype.names else (1, 2)) or 0 in self._shape[1:]:
+            raise InputError(f"the array has shape {self._shape}; save one margin a row")
+        self.length, self._width = self._shape[0], math.prod(self._shape[1:])
+        self.names = self._dtype.names or ("",) * min(self._width, BLOCK_BYTES)
+        numeric = [at for at in range(len(self.names)) if self._kind(at) in _REAL]
+        if not numeric:
+            raise InputError(f"the array holds {self._dtype} values; save margins as floats")
+        self.is_tokens = self._width > 1 and asked is None
+        self.margin = 0 if self.is_tokens else margin_column(self.names, numeric, asked)
+        if self.margin not in numeric:
+            raise InputError(f"column {self.names[self.margin]!r} does not hold numbers")
+        if source.size is not None and source.size < self.length * self._row_bytes:
+            raise self._cut_short()
+
+    @property
+    def _row_bytes(self) -> int:
+        return self._width * self._dtype.itemsize
+
+    def read(self) -> Iterator[Rows]:
+        start = 1
+        for block in self._blocks(max(1, _ROWS_AT_ONCE // self._width)):
+            yield self._rows(range(start, start + len(block)), block)
+            start += len(block)
+
+    def _blocks(self, step: int) -> Iterator[np.ndarray[Any, Any]]:
+        if self._is_by_column and min(self._shape) > 1:
+            if self._source.size is None:
+                raise InputError("a Fortran-order matrix cannot be read from a pipe; name the file")
+            stream = self._source.stream
+            whole = np.memmap(stream, self._dtype, "r", stream.tell(), self._shape, "F")
+            yield from (whole[start : start + step] for start in range(0, self.length, step))
+            return
+        for start in range(0, self.length, step):
+            count = min(step, self.length - start)
+            data = self._source.read(count * self._row_bytes)
+            if len(data) < count * self._row_bytes:
+                raise self._cut_short()
+            yield np.frombuffer(data, self._dtype).reshape(count, self._width)
+        if self._source.read(1):
+            raise InputError("there is more data after the array; save one array a file")
+
+    def _rows(self, numbers: range, block: np.ndarray[Any, Any]) -> Rows:
+        def cells_at(index: int) -> np.ndarray[Any, Any]:
+            return block[self.names[index]][:, 0] if self._dtype.names else block[:, index]
+
+        def column(name: str) -> list[str] | None:
+            index = find_column(self.names, name)
+            return None if index is None else cells_at(index).astype(str).tolist()
+
+        with np.errstate(over="ignore"):  # A long double past float64 becomes inf, and is refused.
+            values = (block if self.is_tokens else cells_at(self.margin)).astype(np.float64)
+        margins = Margins(values)
+        if self.is_tokens:
+            margins = Margins(np.zeros(len(block)), dict(enumerate(values.tolist())))
+        for index, *place in np.argwhere(~np.isfinite(values)).tolist():
+            margins.tokens.pop(index, None)
+            margins.problems[index] = not_a_margin(str(values[index, *place]))
+        return Rows(numbers, margins, column, lambda index: str(values[index].tolist()).encode())
+
+    def _kind(self, index: int) -> str:
+        return (self._dtype[index] if self._dtype.names else self._dtype).kind
+
+    def _cut_short(self) -> InputError:
+        return InputError(f"the file ends before its {self.length:,} rows do; save it again")
+
+
+def _read_header(source: Source) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    try:
+        if npy_format.read_magic(source) == (1, 0):
+            return npy_format.read_array_header_1_0(source)
+        return npy_format.read_array_header_2_0(source)
+    except (ValueError, SyntaxError, TypeError, TokenError) as error:
+        raise InputError(f"the .npy header is damaged: {error}") from error

@@ -1,0 +1,119 @@
+"""A file or a pipe as blocks of bytes, and those as numbered lines, in constant memory."""
+
+import codecs
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from io import BufferedReader
+from itertools import compress
+from typing import TypeAlias
+
+from monitor.core.batch import MAX_MESSAGE_BYTES, Reject
+from monitor.errors import InputError
+
+Progress: TypeAlias = Callable[[int, int | None], None]
+"""Called with the bytes read so far, and the size of the input where that is known."""
+
+STDIN = "-"
+BLOCK_BYTES = 128 * 1024
+_KEPT_OF_A_LONG_LINE = 1024
+_TOO_LONG = Reject("too_large", f"the line is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
+
+
+class Source:
+    def __init__(self, name: str, stream: BufferedReader, progress: Progress | None) -> None:
+        self.name = name
+        self.stream = stream
+        status = os.fstat(stream.fileno())
+        self.size = status.st_size if stat.S_ISREG(status.st_mode) else None
+        self._progress = progress
+        self._done = 0
+
+    def read(self, size: int = -1) -> bytes:
+        """Block until `size` bytes are in, or the input ends."""
+        return self._counted(self.stream.read(size))
+
+    def blocks(self) -> Iterator[bytes]:
+        """Whatever has arrived, without waiting for more, less any byte-order mark."""
+        if self.stream.peek(1).startswith(codecs.BOM_UTF8):
+            self.read(len(codecs.BOM_UTF8))
+        while block := self._counted(self.stream.read1(BLOCK_BYTES)):
+            yield block
+
+    def _counted(self, data: bytes) -> bytes:
+        self._done += len(data)
+        if self._progress:
+            self._progress(self._done, self.size)
+        return data
+
+
+@contextmanager
+def open_source(path: str | os.PathLike[str], progress: Progress | None) -> Iterator[Source]:
+    """Raises InputError for a file that cannot be opened."""
+    typed = os.fspath(path)
+    name = as_text(typed)
+    try:
+        stream = open(0, "rb", closefd=False) if typed == STDIN else open(typed, "rb")  # noqa: PTH123, SIM115
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}") from error
+    with stream:
+        yield Source(name, stream, progress)
+
+
+def as_text(argument: str) -> str:
+    """A path or an argument as text that JSON can carry, whatever the locale."""
+    return os.fsencode(argument).decode(errors="replace")
+
+
+@dataclass(slots=True)
+class Lines:
+    """Lines without their ends, or the items of a JSON array, each with its number from 1."""
+
+    numbers: Sequence[int]
+    values: list[bytes]
+    refused: dict[int, Reject] = field(default_factory=dict)
+    """By number. Only the start of such a line is in `values`."""
+
+    def without_blanks(self) -> "Lines":
+        if all(self.values) and not any(map(bytes.isspace, self.values)):
+            return self
+        kept = [
+            bool(value.strip()) or number in self.refused
+            for number, value in zip(self.numbers, self.values, strict=True)
+        ]
+        return Lines(
+            list(compress(self.numbers, kept)), list(compress(self.values, kept)), self.refused
+        )
+
+
+def split_lines(blocks: Iterator[bytes]) -> Iterator[Lines]:
+    """The lines that each block completes. A line may end in LF, CRLF or CR."""
+    number, unfinished, after_return, discarding = 1, b"", False, False
+    for block in blocks:
+        if after_return:
+            block = block.removeprefix(b"\n")
+        after_return = block.endswith(b"\r")
+        if not block:
+            continue
+        values = block.splitlines()
+        values[0] = unfinished + values[0]
+        unfinished = b"" if block.endswith((b"\n", b"\r")) else values.pop()
+        if discarding:
+            if not values:
+                unfinished = b""
+                continue
+            discarding = False
+            del values[0]
+        if len(unfinished) > MAX_MESSAGE_BYTES:
+            values, unfinished, discarding = [unfinished], b"", True
+        if values:
+            lines = Lines(range(number, number + len(values)), values)
+            # A block is shorter than the limit, so only a line that spans blocks can be over it.
+            if len(values[0]) > MAX_MESSAGE_BYTES:
+                values[0], lines.refused[number] = values[0][:_KEPT_OF_A_LONG_LINE], _TOO_LONG
+            number += len(values)
+            yield lines
+    if unfinished:
+        yield Lines([number], [unfinished])

@@ -1,0 +1,184 @@
+"""Delimited text: CSV, TSV and one number a line.
+
+A block with no quotes, whose lines all have the header's width, is cut into cells with one split.
+Any other goes line by line through the `csv` module. Both give the same rows.
+"""
+
+import csv
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import repeat
+
+import msgspec
+import numpy as np
+
+from monitor.core.batch import MAX_MESSAGE_BYTES, Reject
+from monitor.files import cells
+from monitor.files.columns import find_column
+from monitor.files.layout import SPACES, Layout, decimal_mark
+from monitor.files.rows import Margins, Rows
+from monitor.files.source import Lines
+
+csv.field_size_limit(2 * MAX_MESSAGE_BYTES)
+
+_TOTALS = frozenset({"Total", "TOTAL", "total", "Totals", "Grand Total", "Sum", "SUM"})
+_TOTALS_ROW = Reject("malformed", "this is a row of totals, not a margin")
+_OPEN_QUOTE = Reject("malformed", "a quote opens a cell and is never closed")
+_MARK_NAMES = {".": "point", ",": "comma"}
+_decode_floats = msgspec.json.Decoder(list[float]).decode
+
+
+def decode(data: bytes) -> str:
+    """Bytes that are not UTF-8 survive, and matter only in a cell that is used."""
+    return data.decode(errors="surrogateescape")
+
+
+@dataclass(slots=True)
+class _Grid:
+    numbers: Sequence[int]
+    originals: list[bytes]
+    cells: list[str]
+    """Row after row, each as wide as the header."""
+    broken: dict[int, Reject] = field(default_factory=dict)
+
+
+class TableReader:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._width = len(layout.names)
+        self._mark = layout.decimal_mark
+        self._unfinished = Lines([], [])
+        """The lines of a row whose quoted cell is still open."""
+
+    def read(self, blocks: Iterator[Lines]) -> Iterator[Rows]:
+        for lines in blocks:
+            if (skip := self._layout.first_line - lines.numbers[0]) > 0:
+                lines = Lines(lines.numbers[skip:], lines.values[skip:], lines.refused)
+            grid = self._split_at_once(lines) or self._split_by_line(lines, is_last=False)
+            if grid.numbers:
+                yield self._rows(grid)
+        if self._unfinished.values:
+            yield self._rows(self._split_by_line(Lines([], []), is_last=True))
+
+    def _split_at_once(self, lines: Lines) -> _Grid | None:
+        delimiter = self._layout.delimiter.encode()
+        joined = delimiter.join(lines.values)
+        if lines.refused or self._unfinished.values or b'"' in joined or b"#" in joined:
+            return None
+        if self._width == 1:
+            is_even = joined.count(delimiter) == len(lines.values) - 1
+        else:
+            is_even = set(map(bytes.count, lines.values, repeat(delimiter))) == {self._width - 1}
+        if not is_even:
+            return None
+        flat = decode(joined).split(self._layout.delimiter)
+        if self._layout.delimiter == SPACES and not all(flat):
+            return None
+        margins = flat[self._layout.margin :: self._width]
+        has_empty_rows = not all(margins) or any(map(str.isspace, margins))
+        return None if has_empty_rows else _Grid(lines.numbers, lines.values, flat)
+
+    def _split_by_line(self, lines: Lines, *, is_last: bool) -> _Grid:
+        held, self._unfinished = self._unfinished, Lines([], [])
+        lines = Lines(
+            [*held.numbers, *lines.numbers],
+            held.values + lines.values,
+            held.refused | lines.refused,
+        )
+        numbers: list[int] = []
+        grid = _Grid(numbers, [], [])
+        for start, end, row in self._records(lines, is_last=is_last):
+            if not isinstance(row, Reject):
+                if not "".join(row).strip() or self._is_comment(row):
+                    continue
+                if len(row) != self._width:
+                    row = self._fitted(row)
+            if isinstance(row, Reject):
+                grid.broken[len(numbers)], row = row, [""] * self._width
+            numbers.append(lines.numbers[start])
+            grid.originals.append(b"\n".join(lines.values[start:end]))
+            grid.cells += row
+        return grid
+
+    def _records(
+        self, lines: Lines, *, is_last: bool
+    ) -> Iterator[tuple[int, int, list[str] | Reject]]:
+        """Each row's span of lines and its cells. A bad quote costs only the line that it is on."""
+        texts = [f"{decode(value)}\n" for value in lines.values]
+        start = 0
+        while start < len(texts):
+            first = start
+            reader = csv.reader(
+                texts[first:], strict=True, delimiter=self._layout.delimiter, skipinitialspace=True
+            )
+            try:
+                for row in reader:
+                    end = first + reader.line_num
+                    spanned = lines.numbers[start:end] if lines.refused else ()
+                    refusal = next(filter(None, map(lines.refused.get, spanned)), None)
+                    yield start, end, refusal or row
+                    start = end
+            except csv.Error as error:
+                problem = Reject("malformed", f"the quotes in this row do not pair up ({error})")
+                if "unexpected end of data" in str(error):
+                    problem = _OPEN_QUOTE
+                    if not is_last and sum(map(len, texts[start:])) <= MAX_MESSAGE_BYTES:
+                        rest = slice(start, None)
+                        self._unfinished = Lines(
+                            lines.numbers[rest], lines.values[rest], lines.refused
+                        )
+                        return
+                yield start, start + 1, lines.refused.get(lines.numbers[start], problem)
+                start += 1
+
+    def _is_comment(self, row: list[str]) -> bool:
+        """A footer, as np.savetxt writes one. In a row of full width, `# 7` could be an id."""
+        if self._layout.delimiter == SPACES:
+            return row[0] == "#"
+        return row[0].startswith("# ") and (self._width == 1 or len(row) != self._width)
+
+    def _fitted(self, row: list[str]) -> list[str] | Reject:
+        """Only empty cells, and those of nameless columns, may be extra or absent at the end."""
+        names = self._layout.names
+        lacks_cells = len(row) < self._width and (any(names[len(row) :]) or not any(names))
+        if not lacks_cells and not "".join(row[self._width :]).strip():
+            return (row + [""] * self._width)[: self._width]
+        return Reject("malformed", f"the row has {len(row)} cells and the table has {self._width}")
+
+    def _rows(self, grid: _Grid) -> Rows:
+        def column(name: str) -> list[str] | None:
+            index = find_column(self._layout.names, name)
+            return None if index is None else grid.cells[index :: self._width]
+
+        if self._layout.margin and not _TOTALS.isdisjoint(firsts := grid.cells[:: self._width]):
+            grid.broken |= {at: _TOTALS_ROW for at, cell in enumerate(firsts) if cell in _TOTALS}
+        margins = self._margins(grid.cells[self._layout.margin :: self._width])
+        return Rows(grid.numbers, margins, column, grid.originals.__getitem__, grid.broken)
+
+    def _margins(self, column: list[str]) -> Margins:
+        if (values := self._plain_numbers(column)) is not None:
+            return Margins(np.array(values))
+        margins = Margins(np.zeros(len(column)))
+        for index, cell in enumerate(column):
+            mark = decimal_mark(cell)
+            self._mark = self._mark or mark
+            if mark in (None, self._mark):
+                margins.put(index, cells.margin_in(cell), cell)
+            else:  # 1,234 among points and 1.234 among commas may be thousands.
+                margins.problems[index] = (
+                    f"the margin is {cells.quoted(cell)}, but the others have a decimal "
+                    f"{_MARK_NAMES[self._mark or '.']}"
+                )
+        return margins
+
+    def _plain_numbers(self, column: list[str]) -> list[float] | None:
+        """The whole column at once, if every cell is a JSON number. The rounding is float()'s."""
+        text = "\0".join(column)
+        if any(mark in text for mark in _MARK_NAMES if mark != self._mark):
+            return None
+        with suppress(msgspec.DecodeError, UnicodeError):
+            values = _decode_floats("[" + text.replace(",", ".").replace("\0", ",") + "]")
+            if len(values) == len(column):
+                return values
+        return None

@@ -1,0 +1,80 @@
+"""`--where COLUMN=VALUE` and `--where COLUMN!=VALUE`."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from monitor.errors import InputError
+from monitor.files import cells
+from monitor.files.rows import Rows, map_cells
+
+_CONDITION = re.compile(r"(.+?)(!=|==|=)(.*)", re.S)
+_WHOLE_FLOAT = re.compile(r"(-?[0-9]+)[.,]0")
+_MOST_VALUES_KEPT = 100
+
+
+@dataclass
+class _Column:
+    name: str
+    allowed: set[str] = field(default_factory=set)
+    barred: set[str] = field(default_factory=set)
+    seen: set[str] = field(default_factory=set)
+    exists: bool = False
+
+    def key(self, text: str) -> str:
+        """Letter case counts, except in true and false; 3.0 is 3, as pandas may have saved it."""
+        text = unicodedata.normalize("NFC", text.strip())
+        if cells.column_name(self.name) == "label" and cells.label_in(text) in (0, 1):
+            return str(cells.label_in(text))
+        if whole := _WHOLE_FLOAT.fullmatch(text):
+            return whole[1]
+        return text.lower() if text.lower() in ("true", "false") else text
+
+    def admits(self, cell: str) -> bool:
+        key = self.key(cell)
+        if len(self.seen) < _MOST_VALUES_KEPT or key in self.allowed or key in self.barred:
+            self.seen.add(key)
+        return key not in self.barred and (not self.allowed or key in self.allowed)
+
+
+class Where:
+    """A row must meet the conditions on every column. Several `=` on one column mean any."""
+
+    def __init__(self, conditions: Iterable[str]) -> None:
+        self._columns: dict[str, _Column] = {}
+        for condition in conditions:
+            match = _CONDITION.fullmatch(condition)
+            if match is None or not match[1].strip("! "):
+                raise InputError(
+                    f"--where {cells.quoted(condition)}: write COLUMN=VALUE or COLUMN!=VALUE"
+                )
+            name, operator, value = match[1].strip(), match[2], match[3]
+            column = self._columns.setdefault(cells.column_name(name), _Column(name))
+            (column.barred if operator == "!=" else column.allowed).add(column.key(value))
+
+    @property
+    def names(self) -> list[str]:
+        return [column.name for column in self._columns.values()]
+
+    def admits(self, rows: Rows) -> NDArray[np.bool_]:
+        admitted = np.ones(len(rows.numbers), dtype=bool)
+        for column in self._columns.values():
+            found = rows.column(column.name)
+            column.exists |= found is not None
+            admitted &= map_cells(found or [""] * len(admitted), column.admits).astype(bool)
+        return admitted
+
+    def unmatched(self) -> Iterator[str]:
+        """After the last row: values that no row had. Raises InputError for such a column."""
+        for column in self._columns.values():
+            if not column.exists:
+                raise InputError(f"--where: no row has {cells.quoted(column.name)}")
+            for value in sorted((column.allowed | column.barred) - column.seen):
+                yield (
+                    f"--where: no row has {column.name} {cells.quoted(value)}; "
+                    f"its values are {cells.listed(sorted(column.seen))}"
+                )

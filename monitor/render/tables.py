@@ -1,0 +1,66 @@
+"""Tables for a terminal."""
+
+import sys
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from monitor.core.thresholds import Threshold
+
+_THRESHOLD_HEADINGS = ("rank", "margin", "score", "calibration FPR", "true FPR within")
+
+
+def rate(value: float) -> str:
+    """Three significant digits as a plain decimal, as targets are written."""
+    return np.format_float_positional(value, precision=3, fractional=False, trim="-")
+
+
+def interval(lower: float, upper: float) -> str:
+    return f"{rate(lower)} to {rate(upper)}"
+
+
+def threshold_cells(threshold: Threshold) -> list[str]:
+    return [
+        str(threshold.rank),
+        f"{threshold.margin:.6g}",
+        f"{threshold.score:.4f}",
+        rate(threshold.calibration_fpr),
+        interval(threshold.fpr_lower, threshold.fpr_upper),
+    ]
+
+
+def thresholds_table(
+    thresholds: Sequence[Threshold],
+    *,
+    unreachable: Mapping[str, int] | None = None,
+    extra: Mapping[str, Sequence[str]] | None = None,
+) -> Table:
+    """One row a target.
+
+    `unreachable` maps a target to the negatives that it needs. `extra` maps the heading of a
+    further column to its cells, one for each threshold.
+    """
+    extra = extra or {}
+    table = plain_table(["target FPR", *_THRESHOLD_HEADINGS, *extra])
+    for index, threshold in enumerate(thresholds):
+        cells = [*threshold_cells(threshold), *(column[index] for column in extra.values())]
+        table.add_row(*map(Text, [threshold.target_fpr, *cells]))
+    for target, needed in (unreachable or {}).items():
+        table.add_row(target, "-", "-", "-", "unreachable", f"needs {needed:,} negatives")
+    return table
+
+
+def plain_table(headings: Sequence[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="right" if position else "left", no_wrap=True)
+    return table
+
+
+def print_table(table: Table) -> None:
+    """To stdout, at its natural width: a narrow terminal must never cut digits off."""
+    Console(file=sys.stdout, width=1000, highlight=False, markup=False, emoji=False).print(table)
