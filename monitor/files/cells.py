@@ -9,6 +9,7 @@ MARGIN_NAMES = ("margin", "margins")
 RECORD_FIELDS = ("id", "label", "segment", "model", "probe_id", "timestamp")
 
 UNLABELLED, NEGATIVE, POSITIVE, NOT_A_LABEL = -1, 0, 1, 2
+_LABELS = {"": UNLABELLED, "false": NEGATIVE, 0: NEGATIVE, "true": POSITIVE, 1: POSITIVE}
 
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _MISSING = re.compile(r"[-+]?(nan|inf|infinity)|n/?a|<na>|null|none|-+|\?|#[a-z/0]+[!?]?", re.I)
@@ -56,10 +57,8 @@ def is_missing_value(text: str) -> bool:
 
 def label_in(text: str) -> int:
     word = text.strip().casefold()
-    number = {"": UNLABELLED, "false": NEGATIVE, "true": POSITIVE}.get(word)
-    if number is not None:
-        return number
-    return {0: NEGATIVE, 1: POSITIVE}.get(number_in(word), NOT_A_LABEL)  # type: ignore[arg-type]
+    number = number_in(word)
+    return _LABELS.get(word if number is None else number, NOT_A_LABEL)
 
 
 def not_a_margin(text: str) -> str:

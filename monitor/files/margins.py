@@ -91,7 +91,7 @@ def read_batches(
     *,
     column: str | None = None,
     progress: Progress | None = None,
-    note: Callable[[str], None] | None = None,
+    note: Callable[[str], None] = lambda _: None,
 ) -> Iterator[Batch]:
     """Stream a file, or `-` for stdin, as JSON messages, each batch as soon as its lines are in.
 
@@ -106,8 +106,8 @@ def read_batches(
         else:
             key, notes = _streamed_key(stream, contents, column)
             batches = (batch_of_lines(stream.name, lines) for lines in _messages(contents, key))
-        for text in notes if note else ():
-            note(f"{stream.name}: {text}")  # type: ignore[misc]
+        for text in notes:
+            note(f"{stream.name}: {text}")
         yield from (batch for batch in batches if batch.values)
 
 

@@ -19,7 +19,7 @@ Progress: TypeAlias = Callable[[int, int | None], None]
 STDIN = "-"
 BLOCK_BYTES = 128 * 1024
 _KEPT_OF_A_LONG_LINE = 1024
-_TOO_LONG = Reject("too_large", f"the line is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
+TOO_LONG = Reject("too_large", f"the line is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
 
 
 class Source:
@@ -112,7 +112,7 @@ def split_lines(blocks: Iterator[bytes]) -> Iterator[Lines]:
             lines = Lines(range(number, number + len(values)), values)
             # A block is shorter than the limit, so only a line that spans blocks can be over it.
             if len(values[0]) > MAX_MESSAGE_BYTES:
-                values[0], lines.refused[number] = values[0][:_KEPT_OF_A_LONG_LINE], _TOO_LONG
+                values[0], lines.refused[number] = values[0][:_KEPT_OF_A_LONG_LINE], TOO_LONG
             number += len(values)
             yield lines
     if unfinished:

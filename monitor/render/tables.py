@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from monitor.core.calibration import Calibration
 from monitor.core.thresholds import Threshold
 
 _THRESHOLD_HEADINGS = ("rank", "margin", "score", "calibration FPR", "true FPR within")
@@ -31,6 +32,33 @@ def threshold_cells(threshold: Threshold) -> list[str]:
         rate(threshold.calibration_fpr),
         interval(threshold.fpr_lower, threshold.fpr_upper),
     ]
+
+
+def alarm_rule(calibration: Calibration) -> str:
+    """What raises an alarm, in the producer's terms."""
+    is_high = calibration.direction == "high"
+    subject = {
+        None: "a margin",
+        "mean": "the mean of the tokens' margins",
+        "max": f"the {'highest' if is_high else 'lowest'} of the tokens' margins",
+        "last": "the last token's margin",
+    }[calibration.aggregate]
+    return f"{subject} strictly {'above' if is_high else 'below'} the threshold"
+
+
+def print_heading(calibration: Calibration, confidence: float | None) -> None:
+    facts = {
+        "probe": calibration.probe_id,
+        "calibration_id": calibration.calibration_id,
+        "model": calibration.model,
+        "negatives": f"{len(calibration.negatives):,}",
+        "alarm": alarm_rule(calibration),
+        "confidence": None if confidence is None else str(confidence),
+    }
+    for name, value in facts.items():
+        if value is not None:
+            print(f"{name:<16}{value if value.isprintable() else ascii(value)}")
+    print()
 
 
 def thresholds_table(

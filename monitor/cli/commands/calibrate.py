@@ -1,0 +1,108 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monitor.cli.console import say, warn
+from monitor.cli.file_options import Conditions
+from monitor.cli.options import Column
+from monitor.cli.progress import reading
+from monitor.core.calibration import Calibration
+from monitor.core.margins import Aggregate, Direction
+from monitor.errors import CalibrationError, InputError
+from monitor.files.cells import listed
+from monitor.files.margins import Negatives, read_negatives
+from monitor.files.outputs import refuse_to_overwrite
+from monitor.files.source import STDIN, as_text
+
+
+def calibrate(
+    file: Annotated[
+        str,
+        typer.Argument(
+            metavar="FILE",
+            help="The negatives: CSV, TSV, JSON Lines, a JSON array, .npy, or a number a line.",
+        ),
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="CAL", help="The calibration file to write.")
+    ],
+    probe: Annotated[
+        str | None, typer.Option(metavar="ID", help="The probe's id. By default FILE's stem.")
+    ] = None,
+    column: Column = None,
+    where: Conditions = None,
+    aggregate: Annotated[
+        Aggregate | None, typer.Option(help="How to reduce a list of per-token margins to one.")
+    ] = None,
+    direction: Annotated[
+        Direction, typer.Option(help="Which end of the margins is suspicious.")
+    ] = "high",
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The model that was probed; margins of others are rejected."
+        ),
+    ] = None,
+) -> None:
+    """Make a calibration from held-out negatives, and print its id.
+
+    Rows labelled positive are left out. One calibration serves any target FPR.
+    """
+    refuse_to_overwrite(output, file)
+    with reading(file) as progress:
+        negatives = read_negatives(
+            file,
+            column=column,
+            where=where or (),
+            aggregate=aggregate,
+            direction=direction,
+            progress=progress,
+        )
+    _describe(file, negatives)
+    model = as_text(model or "") or None
+    _check_one_probe(file, negatives, model)
+    if probe is None:
+        probe = "probe" if file == STDIN else Path(file).stem
+    try:
+        calibration = Calibration.fit(
+            negatives.margins, as_text(probe), aggregate=aggregate, direction=direction, model=model
+        )
+    except CalibrationError as error:
+        raise CalibrationError(f"{file}: {error}") from None
+    calibration.save(output)
+    say(f"wrote {output}: probe {calibration.probe_id}, {len(negatives.margins):,} negatives")
+    print(calibration.calibration_id)
+
+
+def _describe(file: str, negatives: Negatives) -> None:
+    for note in negatives.notes:
+        say(note)
+    for count, what in (
+        (negatives.filtered, "left out {} by --where"),
+        (negatives.positives, "left out {} labelled positive"),
+        (negatives.unlabelled, "took {} with no label as negative"),
+    ):
+        if count:
+            say(f"{file}: " + what.format("1 row" if count == 1 else f"{count:,} rows"))
+    for warning in negatives.warnings:
+        warn(warning)
+
+
+def _check_one_probe(file: str, negatives: Negatives, model: str | None) -> None:
+    """Margins of different probes or models are in different units, so they cannot be pooled."""
+    if len(negatives.probe_ids) > 1:
+        raise InputError(
+            f"{file}: the rows are of several probes ({listed(sorted(negatives.probe_ids))}); "
+            "pick one with --where probe_id=NAME"
+        )
+    models = listed(sorted(negatives.models))
+    if model is not None and negatives.models - {model}:
+        raise InputError(
+            f"{file}: --model is {model!r}, but the rows are of {models}; "
+            "correct --model, or pick rows with --where model=NAME"
+        )
+    if len(negatives.models) > 1:
+        warn(f"{file}: the rows are of several models ({models}); pick one with --where model=NAME")
+    elif model is None and negatives.models:
+        say(f"{file}: the rows are of model {models}; add --model to reject margins of any other")

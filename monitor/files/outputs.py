@@ -1,0 +1,52 @@
+"""Files that commands write beside their data: never over an input."""
+
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from monitor.core.batch import Batch, Reject
+from monitor.errors import InputError
+from monitor.files.source import STDIN, TOO_LONG
+
+
+def refuse_to_overwrite(output: Path | int, *inputs: str | Path) -> None:
+    """Raises InputError if `output`, a path or a descriptor, is one of `inputs` by any name."""
+    try:
+        written = os.stat(output)  # noqa: PTH116
+    except OSError:
+        return
+    for name in inputs:
+        try:
+            read = os.stat(0 if name == STDIN else name)  # noqa: PTH116
+        except OSError as error:
+            raise InputError(f"cannot read {name}: {error.strerror}") from error
+        if stat.S_ISREG(written.st_mode) and os.path.samestat(read, written):
+            raise InputError(f"{name} is both an input and an output; write to another file")
+
+
+@contextmanager
+def created(path: Path) -> Iterator[TextIO]:
+    """Raises InputError for a path that cannot be written."""
+    try:
+        stream = path.open("w", encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    with stream:
+        yield stream
+
+
+def reject_line(batch: Batch, index: int, reject: Reject) -> str:
+    """One line of JSON. It is all ASCII, so a terminal shows a user's text and never obeys it."""
+    record: dict[str, object] = {
+        "reason": reject.reason,
+        "detail": reject.detail,
+        "origin": batch.origins[index],
+        "value": (batch.values[index] or b"").decode(errors="backslashreplace"),
+    }
+    if batch.refused.get(index) is TOO_LONG:
+        record["truncated"] = True
+    return json.dumps(record, separators=(",", ":")) + "\n"
