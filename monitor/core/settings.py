@@ -59,6 +59,16 @@ class _Section(BaseModel):
         allow_inf_nan=False,
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_default(cls, section: Any) -> Any:
+        if not isinstance(section, dict):
+            return section
+        known = cls.model_fields
+        return {
+            key: value for key, value in section.items() if value is not None or key not in known
+        }
+
 
 class TlsSettings(_Section):
     ca_file: _Path | None = None
@@ -97,6 +107,7 @@ class KafkaSettings(_Section):
     commit_interval_ms: int = Field(50, ge=1, le=60_000)
     session_timeout_ms: int = Field(10_000, ge=1_000, le=1_800_000)
     max_message_bytes: int = Field(MAX_MESSAGE_BYTES, ge=1)
+    compression: Literal["none", "zstd"] = "none"
     tls: TlsSettings | None = None
     sasl: SaslSettings | None = None
 

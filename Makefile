@@ -1,0 +1,57 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+DEV := .venv/.dev-installed
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.DEFAULT_GOAL := help
+.PHONY: help install demo demo-kafka test test-tools kafka-jars lint chaos constraints
+
+help: ## List these targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || scripts/need python3-venv python3-venv
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable .
+	@touch $@
+
+$(DEV): pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP_INSTALL) --editable '.[dev]'
+	@touch $@ $(INSTALLED)
+
+install: $(INSTALLED) ## Install into .venv
+
+demo: $(INSTALLED) ## Run the daemon on the sample, with no broker (ARGS=--exit to end after it)
+	$(BIN)/probe-monitor demo $(ARGS)
+
+demo-kafka: $(INSTALLED) kafka-jars ## Run the same demo through a real, throwaway Kafka
+	$(BIN)/python scripts/demo_kafka.py $(ARGS)
+
+kafka-jars:
+	@scripts/local-kafka --fetch-only
+
+test-tools: kafka-jars
+	@scripts/need openssl openssl
+
+test: $(DEV) test-tools ## Run every test, on real Kafka and Prometheus (ARGS go to pytest)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(DEV) ## Run ruff, mypy and import-linter
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: $(DEV) kafka-jars ## Inject 100 faults into 5 million margins, and check every claim
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+constraints: ## Pin the newest versions in constraints.txt
+	$(PYTHON) -m venv --clear .cache/constraints
+	.cache/constraints/bin/python -m pip install --quiet --editable '.[dev]'
+	.cache/constraints/bin/python -m pip freeze --exclude-editable > constraints.txt
+
+-include */*.mk

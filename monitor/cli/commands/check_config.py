@@ -1,0 +1,26 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monitor.cli.console import say, warn
+from monitor.files.calibrations import ProbeLoader
+from monitor.files.settings import load_settings
+from monitor.transport.kafka.connection import connection_options
+
+
+def check_config(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The YAML configuration.")],
+) -> None:
+    """Check a configuration and the files it names, without contacting Kafka."""
+    settings = load_settings(file)
+    probes = ProbeLoader().load(settings)
+    connection_options(settings.kafka)
+    for slot in (slot for probe in probes for slot in probe.slots):
+        name = f"{slot.probe_id} (segment {slot.segment})" if slot.segment else slot.probe_id
+        targets = ", ".join(threshold.target_fpr for threshold in slot.thresholds)
+        say(f"{name}: calibration {slot.calibration.calibration_id}, targets {targets}")
+        for threshold in slot.thresholds:
+            for message in threshold.warnings:
+                warn(f"{name}: {message}")
+    say(f"{file} is valid")

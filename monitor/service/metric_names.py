@@ -1,0 +1,114 @@
+"""Every metric's name, labels and meaning. docs/metrics.md is checked against this."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from prometheus_client.metrics_core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+)
+
+PREFIX = "probe_monitor_"
+
+
+@dataclass(frozen=True)
+class Spec:
+    short_name: str
+    kind: Literal["counter", "gauge", "histogram"]
+    labels: tuple[str, ...]
+    help: str
+
+    @property
+    def name(self) -> str:
+        return PREFIX + self.short_name
+
+    def counter(self) -> CounterMetricFamily:
+        return CounterMetricFamily(self.name, self.help, labels=self.labels)
+
+    def gauge(self) -> GaugeMetricFamily:
+        return GaugeMetricFamily(self.name, self.help, labels=self.labels)
+
+    def histogram(self) -> HistogramMetricFamily:
+        return HistogramMetricFamily(self.name, self.help, labels=self.labels)
+
+
+_SLOT = ("probe", "segment")
+_TARGET = (*_SLOT, "target_fpr")
+_INCIDENT = (*_SLOT, "truth", "direction")
+
+SCORED = Spec("scored_total", "counter", (*_SLOT, "truth"), "Claims committed.")
+ALARMS = Spec(
+    "alarms_total",
+    "counter",
+    (*_SLOT, "truth", "target_fpr"),
+    "Committed claims that alarm at the target.",
+)
+ALARM_RATE = Spec(
+    "alarm_rate",
+    "gauge",
+    _TARGET,
+    "Share of this replica's claims in the window that alarm; absent when there are none.",
+)
+TARGET_FPR = Spec("target_fpr", "gauge", _TARGET, "The target, as a number.")
+FPR_LOWER_BOUND = Spec(
+    "fpr_lower_bound", "gauge", _TARGET, "Lowest true FPR that the calibration makes plausible."
+)
+FPR_UPPER_BOUND = Spec(
+    "fpr_upper_bound", "gauge", _TARGET, "Highest true FPR that the calibration makes plausible."
+)
+THRESHOLD_SCORE = Spec("threshold_score", "gauge", _TARGET, "The threshold as a score.")
+THRESHOLD_MARGIN = Spec(
+    "threshold_margin", "gauge", _TARGET, "The threshold as a margin, in the producer's sign."
+)
+P_VALUE = Spec("p_value", "histogram", _SLOT, "p-values of claims; uniform for healthy negatives.")
+CALIBRATION_INFO = Spec(
+    "calibration_info", "gauge", (*_SLOT, "calibration_id"), "1 for each calibration in use."
+)
+REJECTED = Spec(
+    "rejected_total",
+    "counter",
+    ("reason", "probe"),
+    "Messages that gave a reject; probe is empty when not known.",
+)
+EXPIRED_RECORDS = Spec(
+    "expired_records_total",
+    "counter",
+    ("topic",),
+    "Offsets that retention deleted before they were read.",
+)
+CONSUMER_LAG = Spec(
+    "consumer_lag_records",
+    "gauge",
+    ("topic", "partition"),
+    "Last stable offset minus the committed one, for owned partitions.",
+)
+CLAIM_LATENCY = Spec(
+    "claim_latency_seconds",
+    "histogram",
+    (),
+    "From a margin's Kafka timestamp to its claim's commit.",
+)
+LAST_COMMIT = Spec(
+    "last_commit_timestamp_seconds", "gauge", (), "When this replica last committed; 0 before then."
+)
+BUILD_INFO = Spec("build_info", "gauge", ("version",), "1, labelled with the running version.")
+RELOAD_SUCCESSFUL = Spec(
+    "config_last_reload_successful", "gauge", (), "0 while the files on disk fail to load."
+)
+RELOAD_TIMESTAMP = Spec(
+    "config_last_reload_success_timestamp_seconds",
+    "gauge",
+    (),
+    "When the configuration in use was loaded.",
+)
+DRIFT_ACTIVE = Spec("drift_active", "gauge", _INCIDENT, "From watch: 1 during a drift incident.")
+DRIFT_INCIDENTS = Spec(
+    "drift_incidents_total", "counter", _INCIDENT, "From watch: drift incidents started."
+)
+DRIFT_SKIPPED = Spec(
+    "drift_skipped_total",
+    "counter",
+    ("reason",),
+    "From watch: claims that were unreadable, or from a calibration that it does not hold.",
+)

@@ -1,0 +1,191 @@
+"""Real Apache Kafka, seen through confluent-kafka: a client that shares no code with ours."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+import uuid
+from dataclasses import dataclass
+
+from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+
+from tests.support.samples import ROOT
+from tests.support.waiting import eventually, free_port
+
+
+class Broker:
+    """One `scripts/local-kafka`, whose data survives a stop or a kill."""
+
+    def __init__(self, folder, properties=None, port=None, quick_start=True):
+        self.folder, self.properties = folder, properties or {}
+        self.port = port or free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self._environment = {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"} if quick_start else {}
+        self._process = None
+
+    def start(self, wait=True):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        command = [ROOT / "scripts/local-kafka", f"--port={self.port}", f"--data-dir={self.folder}"]
+        command += [f"--set={key}={value}" for key, value in self.properties.items()]
+        with (self.folder / "broker.log").open("w") as log:
+            self._process = subprocess.Popen(
+                command,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+                env=os.environ | self._environment,
+            )
+        return self.wait_until_ready() if wait else self
+
+    def wait_until_ready(self):
+        def is_ready():
+            log = (self.folder / "broker.log").read_text()
+            assert self._process.poll() is None, f"Kafka did not start:\n{log[-3000:]}"
+            return "Kafka is ready" in log
+
+        eventually(is_ready, timeout=240, what="Kafka to start")
+        return self
+
+    def signal(self, number):
+        os.killpg(self._process.pid, number)
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
+    def kill(self):
+        if self._process and self._process.poll() is None:
+            self.signal(signal.SIGKILL)
+            self._process.wait()
+
+
+@dataclass(frozen=True)
+class Topics:
+    """A test's own topics and group, named as the configuration names them."""
+
+    group_id: str
+    margins_topic: str
+    claims_topic: str
+    rejects_topic: str
+    drift_topic: str
+
+
+class Kafka:
+    def __init__(self, *brokers):
+        self.brokers = brokers
+        self.address = ",".join(broker.address for broker in brokers)
+        self._common = {"bootstrap.servers": self.address, "log_level": 0}
+        self.admin = AdminClient(self._common)
+
+    def create_topic(self, name, partitions=1, config=None):
+        topic = NewTopic(name, partitions, len(self.brokers), config=config or {})
+        self.admin.create_topics([topic])[name].result()
+        eventually(lambda: self.partition_count(name) == partitions)
+
+    def create_topics(self, partitions=1, output_partitions=None, output_config=None):
+        prefix = uuid.uuid4().hex[:8]
+        names = ("group", "margins", "claims", "rejects", "drift")
+        topics = Topics(*(f"{prefix}-{name}" for name in names))
+        self.create_topic(topics.margins_topic, partitions)
+        self.create_topic(topics.claims_topic, output_partitions or partitions, output_config)
+        self.create_topic(topics.rejects_topic, 1, output_config)
+        self.create_topic(topics.drift_topic)
+        return topics
+
+    def partition_count(self, topic):
+        return len(self.admin.list_topics(topic, timeout=30).topics[topic].partitions)
+
+    def grow_topic(self, topic, partitions):
+        self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+        eventually(lambda: self.partition_count(topic) == partitions)
+
+    def producer(self, **config):
+        """Settings are given with `_` for `.`."""
+        defaults = {"enable.idempotence": True, "message.max.bytes": 16 << 20}
+        return Producer(self._common | defaults | _dotted(config))
+
+    def consumer(self, **config):
+        defaults = {
+            "group.id": "checker",
+            "enable.auto.commit": False,
+            "isolation.level": "read_committed",
+            "fetch.wait.max.ms": 50,
+            "fetch.queue.backoff.ms": 10,
+        }
+        return Consumer(self._common | defaults | _dotted(config))
+
+    def produce(self, topic, values, partition=None, config=None, **options):
+        """Send values (bytes, None, or anything else as JSON) round robin; return their origins."""
+        producer, count = self.producer(**config or {}), self.partition_count(topic)
+        reports = {}
+        for index, value in enumerate(values):
+            producer.produce(
+                topic,
+                value if value is None or isinstance(value, bytes) else json.dumps(value),
+                partition=index % count if partition is None else partition,
+                on_delivery=lambda error, sent, index=index: reports.update({index: error or sent}),
+                **options,
+            )
+            if index % 50_000 == 49_999:
+                producer.flush()
+        assert producer.flush(120) == 0
+        return [origin_of(reports[index]) for index in range(len(reports))]
+
+    def stream(self, topic, **config):
+        """Every committed message now in the topic, in offset order within each partition."""
+        consumer = self.consumer(enable_partition_eof=True, **config)
+        unfinished = set(range(self.partition_count(topic)))
+        consumer.assign([TopicPartition(topic, number, -2) for number in unfinished])
+        deadline = time.monotonic() + 600
+        try:
+            while unfinished:
+                assert time.monotonic() < deadline, f"could not read {topic} to its end"
+                for message in consumer.consume(10_000, 0.05):
+                    if not message.error():
+                        yield message
+                    elif message.error().name() == "_PARTITION_EOF":
+                        unfinished.discard(message.partition())
+        finally:
+            consumer.close()
+
+    def read(self, topic, at_least=0, timeout=60):
+        """The topic's messages, once it holds `at_least` of them."""
+        found = []
+
+        def enough():
+            found[:] = self.stream(topic)
+            return len(found) >= at_least
+
+        eventually(enough, timeout, f"{at_least} messages in {topic}")
+        return found
+
+    def read_json(self, topic, at_least=0, timeout=60):
+        return [json.loads(message.value()) for message in self.read(topic, at_least, timeout)]
+
+    def lag(self, topics):
+        """The group's lag as an outside tool sees it, or None while the cluster cannot say."""
+        consumer = self.consumer(group_id=topics.group_id, isolation_level="read_uncommitted")
+        try:
+            numbers = range(self.partition_count(topics.margins_topic))
+            partitions = [TopicPartition(topics.margins_topic, number) for number in numbers]
+            return sum(
+                consumer.get_watermark_offsets(each, timeout=10)[1] - max(each.offset, 0)
+                for each in consumer.committed(partitions, timeout=10)
+            )
+        except KafkaException:
+            return None
+        finally:
+            consumer.close()
+
+    def wait_until_consumed(self, topics, timeout=90):
+        eventually(lambda: self.lag(topics) == 0, timeout, "the group's lag to reach 0")
+
+
+def origin_of(message):
+    return f"{message.topic()}:{message.partition()}:{message.offset()}"
+
+
+def _dotted(config):
+    return {key.replace("_", "."): value for key, value in config.items()}
