@@ -93,7 +93,11 @@ def _recognise_lines(source: Source, blocks: Iterator[Lines], asked: str | None)
             seen.append(lines)
             filled = lines.without_blanks()
             found = zip(filled.numbers, filled.values[: _HEAD_LINES - len(head)], strict=False)
-            head += [Line(number, decode(value).strip(" ")) for number, value in found]
+            head += [
+                Line(number, decode(value).strip(" "))
+                for number, value in found
+                if number not in lines.refused or value.lstrip().startswith(b"{")
+            ]
         is_all = lines is None or len(head) == _HEAD_LINES or len(seen) > _HEAD_LINES
         if head and _is_binary(head[0].text):
             raise InputError(

@@ -40,8 +40,10 @@ def as_message(value: bytes, key: str | None) -> bytes:
     record = _parsed(value)
     if isinstance(record, Reject) or (key is None and isinstance(record, dict)):
         return value
-    fields = record if isinstance(record, dict) else {}
-    return to_json({**fields, "margin": _margin_value(record, key)})
+    margin = _margin_value(record, key)
+    fields = record.items() if isinstance(record, dict) else ()
+    message = {name: field for name, field in fields if name not in cells.MARGIN_NAMES}
+    return to_json(message if margin is None else {**message, "margin": margin})
 
 
 def _rows(lines: Lines, key: str | None) -> Rows:
@@ -65,10 +67,14 @@ def _rows(lines: Lines, key: str | None) -> Rows:
             return None
         return [value if type(value) is str else _text(value) for value in values]
 
+    margins = _margins(found)
+    for index in margins.problems if key is not None else ():
+        if found[index] is None:
+            margins.problems[index] = f"{key!r} is missing"
     broken = {}
     if Reject in kinds:
         broken = {at: record for at, record in enumerate(records) if isinstance(record, Reject)}
-    return Rows(lines.numbers, _margins(found), column, lines.values.__getitem__, broken)
+    return Rows(lines.numbers, margins, column, lines.values.__getitem__, broken)
 
 
 def _margins(found: list[Any]) -> Margins:

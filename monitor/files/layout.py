@@ -82,12 +82,13 @@ def _layout(head: Sequence[Line], header: Line | None, delimiter: str, asked: st
         for index, column in enumerate(by_column)
         if column and 2 * sum(map(_is_value, column)) >= len(column)
     ]
-    if not header and len(numeric) > 1 and _counts_rows(by_column[0]):
+    may_be_decimals = not header and all(_DECIMAL_COMMA.fullmatch(",".join(row)) for row in rows)
+    if not header and not may_be_decimals and len(numeric) > 1 and _counts_rows(by_column[0]):
         numeric.remove(0)
     try:
         margin = margin_column(names, numeric, asked)
     except InputError as error:
-        if header or not all(_DECIMAL_COMMA.fullmatch(",".join(row)) for row in rows):
+        if not may_be_decimals:
             raise
         hint = "if the commas are decimal marks, add a first line that says margin"
         raise InputError(f"{error}; {hint}") from None
@@ -137,7 +138,7 @@ def _unnamed_header(head: Sequence[Line], asked: str | None) -> tuple[Line | Non
         return None
     width = _usual_width([split(line.text, delimiter) for line in rows])
     first = next(line for line in rows if len(split(line.text, delimiter)) == width)
-    if _is_pandas_header(first, rows[1:], delimiter, asked):
+    if _is_numbered_header(first, rows[1:], delimiter, asked):
         return first, delimiter
     above = [line for line in head if line.number < first.number]
     has_one_name = above and len(split(above[-1].text, ",")) == 1
@@ -175,25 +176,34 @@ def _delimiter_of_rows(head: Sequence[Line]) -> str:
     return _ONE_COLUMN
 
 
-def _is_pandas_header(first: Line, rest: Sequence[Line], delimiter: str, asked: str | None) -> bool:
-    """pandas calls nameless columns 0, 1, ..., and writes every float with a point."""
+def _is_numbered_header(
+    first: Line, rest: Sequence[Line], delimiter: str, asked: str | None
+) -> bool:
+    """Columns may be named for layers, and pandas calls nameless ones 0, 1, and so on.
+
+    The sign is a whole number above a column that has no other.
+    """
     names = split(first.text, delimiter)
-    has_index = names[0] == ""
-    if names[has_index:] != [str(number) for number in range(len(names) - has_index)]:
+    if not all(name.isdecimal() for name in names if _is_value(name)):
         return False
-    if has_index or asked == "0":
+    if names[:2] == ["", "0"]:
         return True
-    others = [split(line.text, delimiter)[0] for line in rest]
-    if len(others) < _ENOUGH_TO_SEE_A_PATTERN or any(
-        cell.lstrip("-").isdecimal() for cell in others
-    ):
+    rows = [split(line.text, delimiter) for line in rest]
+    odd = {
+        name: str(index + 1)
+        for index, name in enumerate(names)
+        if name.isdecimal() and all(decimal_mark(row[index]) for row in rows if len(row) > index)
+    }
+    if asked is not None:
+        return asked in odd and odd[asked] != asked
+    if not odd or len(rows) < _ENOUGH_TO_SEE_A_PATTERN or (len(names) == 1 and names != ["0"]):
         return False
-    if len(names) == 1 and asked is None:
-        raise InputError(
-            f"line {first.number} is 0, which may be a margin or the header that pandas gives a "
-            "nameless column; pass --column 0 if it is a header, or --column 1 if it is a margin"
-        )
-    return len(names) > 1
+    name, position = next(iter(odd.items()))
+    raise InputError(
+        f"line {first.number} is {cells.quoted(first.text)}, which may be a header or a row; for a "
+        f"header, name the margins, as in --column {name}; for a row, give their position, as in "
+        f"--column {position}"
+    )
 
 
 def _names(header: Line, delimiter: str) -> list[str]:

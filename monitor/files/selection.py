@@ -92,14 +92,14 @@ class Selection:
         self.warnings += self._where.unmatched()
 
     def _check(self, rows: Rows, labels: NDArray[np.int8], kept: NDArray[np.bool_]) -> None:
-        remedy = "fix or remove that row, or leave it out with --where"
+        remedy = "fix it, remove it, or leave it out with --where"
         problems = {
             index: f"{cells.not_a_label((rows.column('label') or [])[index])}; {remedy}"
             for index in np.flatnonzero(kept & (labels == cells.NOT_A_LABEL))[:1].tolist()
         }
         for index, problem in rows.margins.problems.items():
             if kept[index]:
-                problems[index] = f"{problem}; {remedy}, or name another column with --column"
+                problems[index] = f"{problem}; {remedy} (--column picks another column)"
         for index in rows.margins.tokens if self._aggregate is None else ():
             if kept[index]:
                 problems[index] = f"the margin is a list, one a token, so {_NEEDS_AGGREGATE}"

@@ -90,7 +90,9 @@ class TableReader:
         grid = _Grid(numbers, [], [])
         for start, end, row in self._records(lines, is_last=is_last):
             if not isinstance(row, Reject):
-                if not "".join(row).strip() or self._is_comment(row):
+                # pandas writes a NaN as "" when it is alone in its row.
+                is_lone_nan = self._width == 1 and lines.values[start] == b'""'
+                if not is_lone_nan and (not "".join(row).strip() or self._is_comment(row)):
                     continue
                 if len(row) != self._width:
                     row = self._fitted(row)
