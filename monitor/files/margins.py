@@ -5,42 +5,29 @@ Every function raises InputError, naming the file, for input that cannot be used
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 
 from monitor.core.batch import Batch
-from monitor.core.calibration import MAX_NEGATIVES
+from monitor.core.calibration import MAX_NEGATIVES, Calibration
 from monitor.core.conformal import Floats
-from monitor.core.margins import Aggregate, Direction
+from monitor.core.margins import Aggregate, Direction, sign_of
 from monitor.errors import InputError
-from monitor.files import cells
 from monitor.files.formats import Records, Table, json_margin_key, recognise
 from monitor.files.json_records import as_message
 from monitor.files.messages import batch_of_lines, batch_of_rows
-from monitor.files.selection import Selection
-from monitor.files.source import Lines, Progress, Source, as_text, open_source
+from monitor.files.selection import Reading, Selection
+from monitor.files.source import Lines, Progress, Source, open_source
 from monitor.files.where import Where
 
-_MOST_NAMES_KEPT = 100
 
-
-@dataclass(frozen=True)
-class Negatives:
+@dataclass(frozen=True, kw_only=True)
+class Negatives(Reading):
     margins: Floats
     """One a row, reduced, in the producer's sign."""
     positives: int
     """Rows left out because they are labelled positive."""
-    filtered: int
-    """Rows left out by `where`."""
-    unlabelled: int
-    """How many of `margins` had no label."""
-    models: frozenset[str]
-    probe_ids: frozenset[str]
-    notes: tuple[str, ...]
-    """What was inferred or skipped, for the user to see."""
-    warnings: tuple[str, ...]
 
 
 def read_negatives(
@@ -53,11 +40,10 @@ def read_negatives(
     progress: Progress | None = None,
 ) -> Negatives:
     """Every row that meets `where` and is not labelled positive. One bad row refuses the file."""
-    conditions = Where(map(as_text, where))
+    conditions = Where(where)
     parts: list[Floats] = [np.empty(0)]
-    count = unlabelled = 0
-    names: dict[str, set[str]] = {"model": set(), "probe_id": set()}
-    with opened(path, progress) as source:
+    count = 0
+    with open_source(path, progress) as source:
         selection = Selection(
             source,
             column=column,
@@ -70,19 +56,16 @@ def read_negatives(
         for selected in selection:
             check_count(count := count + len(selected.margins), "negatives")
             parts.append(selected.margins)
-            unlabelled += int((selected.labels == cells.UNLABELLED).sum())
-            for field, found in names.items():
-                if len(found) < _MOST_NAMES_KEPT:
-                    found.update(filter(None, map(str.strip, set(selected.column(field) or ()))))
     return Negatives(
         margins=np.concatenate(parts),
         positives=selection.positives_left_out,
-        filtered=selection.filtered,
-        unlabelled=unlabelled,
-        models=frozenset(names["model"]),
-        probe_ids=frozenset(names["probe_id"]),
-        notes=tuple(f"{source.name}: {note}" for note in selection.notes),
-        warnings=tuple(f"{source.name}: {warning}" for warning in selection.warnings),
+        **vars(selection.reading()),
+    )
+
+
+def is_calibration_set(calibration: Calibration, margins: Floats) -> bool:
+    return len(margins) == len(calibration.negatives) and np.array_equal(
+        np.sort(margins * sign_of(calibration.direction)), calibration.negatives
     )
 
 
@@ -98,7 +81,7 @@ def read_batches(
     JSON Lines pass through untouched unless the margins are under another key. A bad row is in
     `Batch.refused`, or is a message that the scorer rejects. `note` hears what was inferred.
     """
-    with opened(source, progress) as stream:
+    with open_source(source, progress) as stream:
         contents = recognise(stream, column)
         if isinstance(contents, Table):
             notes = contents.notes
@@ -128,16 +111,6 @@ def _messages(records: Records, key: str | None) -> Iterator[Lines]:
         if key is not None or records.has_bare_margins:
             lines.values = [as_message(value, key) for value in lines.values]
         yield lines
-
-
-@contextmanager
-def opened(path: str | os.PathLike[str], progress: Progress | None) -> Iterator[Source]:
-    """An open source, whose name is put before each InputError raised while it is read."""
-    with open_source(path, progress) as source:
-        try:
-            yield source
-        except InputError as error:
-            raise InputError(f"{source.name}: {error}") from None
 
 
 def check_count(count: int, what: str) -> None:

@@ -18,7 +18,24 @@ from monitor.files.rows import Rows
 from monitor.files.source import Source
 from monitor.files.where import Where
 
+_MOST_NAMES_KEPT = 100
 _NEEDS_AGGREGATE = "the calibration must be made with --aggregate mean, max or last"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What became of a file's rows."""
+
+    where: tuple[str, ...]
+    filtered: int
+    """Rows left out by `where`."""
+    unlabelled: int
+    """Selected rows that have no label."""
+    models: frozenset[str]
+    probe_ids: frozenset[str]
+    notes: tuple[str, ...]
+    """What was inferred or skipped, for the user to see."""
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +68,9 @@ class Selection:
     ) -> None:
         self._where, self._keep_positives = where, keep_positives
         self._aggregate, self._direction = aggregate, direction
-        self.positives_left_out = self.filtered = 0
+        self._name = source.name
+        self.positives_left_out = self._filtered = self._unlabelled = 0
+        self._producers: dict[str, set[str]] = {"model": set(), "probe_id": set()}
         self.warnings: list[str] = []
         self.certain_rows = 0
         """How many rows will be selected, where that is known before reading them."""
@@ -59,11 +78,11 @@ class Selection:
         self._unit = contents.unit
         if isinstance(contents, Table):
             self._check_columns(contents)
-            self._blocks, self.notes = contents.rows, contents.notes
+            self._blocks, self._notes = contents.rows, contents.notes
             if not where.names and find_column(contents.names, "label") is None:
                 self.certain_rows = contents.length or 0
         else:
-            key, self.notes = json_margin_key(contents, column)
+            key, self._notes = json_margin_key(contents, column)
             self._blocks = read_records(contents.lines, key)
 
     def _check_columns(self, table: Table) -> None:
@@ -86,10 +105,27 @@ class Selection:
             if not self._keep_positives:
                 kept &= labels != cells.POSITIVE
             self._check(rows, labels, kept)
-            self.filtered += len(kept) - admitted
+            self._filtered += len(kept) - admitted
             self.positives_left_out += admitted - int(kept.sum())
-            yield Selected(self._reduced(rows, kept), labels[kept], rows, kept)
+            selected = Selected(self._reduced(rows, kept), labels[kept], rows, kept)
+            self._unlabelled += int((selected.labels == cells.UNLABELLED).sum())
+            for field, names in self._producers.items():
+                if len(names) < _MOST_NAMES_KEPT:
+                    names.update(filter(None, map(str.strip, set(selected.column(field) or ()))))
+            yield selected
         self.warnings += self._where.unmatched()
+
+    def reading(self) -> Reading:
+        """Call it after the last row."""
+        return Reading(
+            where=self._where.conditions,
+            filtered=self._filtered,
+            unlabelled=self._unlabelled,
+            models=frozenset(self._producers["model"]),
+            probe_ids=frozenset(self._producers["probe_id"]),
+            notes=tuple(f"{self._name}: {note}" for note in self._notes),
+            warnings=tuple(f"{self._name}: {warning}" for warning in self.warnings),
+        )
 
     def _check(self, rows: Rows, labels: NDArray[np.int8], kept: NDArray[np.bool_]) -> None:
         remedy = "fix it, remove it, or leave it out with --where"

@@ -51,7 +51,7 @@ class Source:
 
 @contextmanager
 def open_source(path: str | os.PathLike[str], progress: Progress | None) -> Iterator[Source]:
-    """Raises InputError for a file that cannot be opened."""
+    """Puts the name before each InputError that is raised while the source is open."""
     typed = os.fspath(path)
     name = as_text(typed)
     try:
@@ -59,7 +59,10 @@ def open_source(path: str | os.PathLike[str], progress: Progress | None) -> Iter
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from error
     with stream:
-        yield Source(name, stream, progress)
+        try:
+            yield Source(name, stream, progress)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
 
 
 def as_text(argument: str) -> str:

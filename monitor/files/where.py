@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from monitor.errors import InputError
 from monitor.files import cells
 from monitor.files.rows import Rows, map_cells
+from monitor.files.source import as_text
 
 _CONDITION = re.compile(r"(.+?)(!=|==|=)(.*)", re.S)
 _WHOLE_FLOAT = re.compile(r"(-?[0-9]+)[.,]0")
@@ -46,7 +47,8 @@ class Where:
 
     def __init__(self, conditions: Iterable[str]) -> None:
         self._columns: dict[str, _Column] = {}
-        for condition in conditions:
+        self.conditions = tuple(map(as_text, conditions))
+        for condition in self.conditions:
             match = _CONDITION.fullmatch(condition)
             if match is None or not match[1].strip("! "):
                 raise InputError(

@@ -3,15 +3,16 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.console import say, warn
+from monitor.cli.console import say
 from monitor.cli.file_options import Conditions
 from monitor.cli.options import Column
 from monitor.cli.progress import reading
+from monitor.cli.reading_notes import check_producer, describe_negatives
 from monitor.core.calibration import Calibration
 from monitor.core.margins import Aggregate, Direction
-from monitor.errors import CalibrationError, InputError
+from monitor.errors import CalibrationError
 from monitor.files.cells import listed
-from monitor.files.margins import Negatives, read_negatives
+from monitor.files.margins import read_negatives
 from monitor.files.outputs import refuse_to_overwrite
 from monitor.files.source import STDIN, as_text
 
@@ -59,9 +60,11 @@ def calibrate(
             direction=direction,
             progress=progress,
         )
-    _describe(file, negatives)
+    describe_negatives(file, negatives)
     model = as_text(model or "") or None
-    _check_one_probe(file, negatives, model)
+    check_producer(file, negatives, model)
+    if model is None and len(negatives.models) == 1:
+        say(f"{file}: the rows are of {listed(negatives.models)}; add --model to reject any other")
     if probe is None:
         probe = "probe" if file == STDIN else Path(file).stem
     try:
@@ -73,36 +76,3 @@ def calibrate(
     calibration.save(output)
     say(f"wrote {output}: probe {calibration.probe_id}, {len(negatives.margins):,} negatives")
     print(calibration.calibration_id)
-
-
-def _describe(file: str, negatives: Negatives) -> None:
-    for note in negatives.notes:
-        say(note)
-    for count, what in (
-        (negatives.filtered, "left out {} by --where"),
-        (negatives.positives, "left out {} labelled positive"),
-        (negatives.unlabelled, "took {} with no label as negative"),
-    ):
-        if count:
-            say(f"{file}: " + what.format("1 row" if count == 1 else f"{count:,} rows"))
-    for warning in negatives.warnings:
-        warn(warning)
-
-
-def _check_one_probe(file: str, negatives: Negatives, model: str | None) -> None:
-    """Margins of different probes or models are in different units, so they cannot be pooled."""
-    if len(negatives.probe_ids) > 1:
-        raise InputError(
-            f"{file}: the rows are of several probes ({listed(sorted(negatives.probe_ids))}); "
-            "pick one with --where probe_id=NAME"
-        )
-    models = listed(sorted(negatives.models))
-    if model is not None and negatives.models - {model}:
-        raise InputError(
-            f"{file}: --model is {model!r}, but the rows are of {models}; "
-            "correct --model, or pick rows with --where model=NAME"
-        )
-    if len(negatives.models) > 1:
-        warn(f"{file}: the rows are of several models ({models}); pick one with --where model=NAME")
-    elif model is None and negatives.models:
-        say(f"{file}: the rows are of model {models}; add --model to reject margins of any other")

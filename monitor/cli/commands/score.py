@@ -1,5 +1,4 @@
 import gc
-import os
 import sys
 from collections import Counter
 from contextlib import ExitStack
@@ -12,6 +11,7 @@ from monitor.cli.console import Exit, say, warn
 from monitor.cli.interruption import until_terminated
 from monitor.cli.options import CalibrationPath, Column, Confidence, Targets
 from monitor.cli.progress import reading
+from monitor.cli.streaming import write_lines
 from monitor.core.calibration import Calibration
 from monitor.core.probes import Probe
 from monitor.core.scoring import Scorer
@@ -73,14 +73,7 @@ def _stream(
                 reject_stream.write(reject_line(batch, index, reject))
             reject_stream.flush()
             try:
-                _write_lines(scored.claims)
+                write_lines(scored.claims)
             except BrokenPipeError:  # The reader has what it wants, as with `| head`.
                 break
     return claims, reasons
-
-
-def _write_lines(lines: list[bytes]) -> None:
-    """Unbuffered, so that a claim is out at once and a closed pipe leaves nothing to flush."""
-    unwritten = memoryview(b"\n".join([*lines, b""]))
-    while unwritten:
-        unwritten = unwritten[os.write(sys.stdout.fileno(), unwritten) :]

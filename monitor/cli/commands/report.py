@@ -1,0 +1,71 @@
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monitor.cli.console import say, warn
+from monitor.cli.file_options import Conditions
+from monitor.cli.options import CalibrationPath, Column, Confidence, Targets
+from monitor.cli.progress import reading
+from monitor.cli.reading_notes import check_producer, describe_reading
+from monitor.core.calibration import Calibration
+from monitor.core.probes import Probe
+from monitor.errors import InputError
+from monitor.files.labelled import read_labelled
+from monitor.files.outputs import created, refuse_to_overwrite
+from monitor.files.source import as_text
+
+
+def report(
+    calibration_path: CalibrationPath,
+    targets: Targets,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="PAGE.html", help="The page to write.")
+    ],
+    files: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="FILE...", help="Margins to try it on, labelled if you can."),
+    ] = None,
+    confidence: Confidence = None,
+    column: Column = None,
+    where: Conditions = None,
+    by: Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN", help="The column of segments. By default `segment`, else `source`."
+        ),
+    ] = None,
+) -> None:
+    """Write one self-contained HTML page on a calibration, for a reviewer to sign off.
+
+    Exits 0 whatever the page says; `gate` gives its verdict as an exit code.
+    """
+    if not (find_spec("jinja2") and find_spec("matplotlib")):
+        raise InputError(
+            "`report` needs the `report` extra; install it with: pip install Jinja2 matplotlib"
+        )
+    calibration = Calibration.load(calibration_path)
+    deployed = Probe.deploy(calibration.probe_id, calibration, targets, confidence)
+    thresholds = deployed.slots[0].thresholds
+    refuse_to_overwrite(output, calibration_path, *files or ())
+    found = {}
+    for file in dict.fromkeys(files or ()):
+        with reading(file) as progress:
+            rows = read_labelled(
+                file, calibration, column=column, where=where or (), by=by, progress=progress
+            )
+        describe_reading(file, rows)
+        check_producer(file, rows, calibration.model)
+        found[as_text(file)] = rows
+    for threshold in thresholds:
+        for warning in threshold.warnings:
+            warn(warning)
+
+    from monitor.render.findings import find
+    from monitor.render.report import render_report
+
+    page = render_report(find(calibration, thresholds, found))
+    with created(output) as stream:
+        stream.write(page)
+    say(f"wrote {output}")

@@ -1,0 +1,206 @@
+"""The report's pictures, as SVG. Margins are drawn in the producer's sign."""
+
+import io
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+
+from monitor.core import conformal
+from monitor.core.conformal import Floats
+from monitor.core.margins import sign_of
+from monitor.render.findings import Findings
+from monitor.render.tables import rate
+
+MOST_FILES_IN_TAIL = 6
+MOST_TARGETS_IN_RATES = 4
+
+_INK, _BLUE, _BAND, _RED, _GREY = "#1c2430", "#2f6aa8", "#c9dcf0", "#b3261e", "#8a94a3"
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_FILE_COLOURS = ("#009e73", "#e69f00", "#cc79a7", "#d55e00", "#56b4e9", "#000000")
+_STYLE: dict[Any, Any] = {
+    "axes.edgecolor": _GREY,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": 10,
+    "figure.constrained_layout.use": True,
+    "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"],
+    "font.size": 9,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # The browser sets the text, so every script shows.
+    "svg.hashsalt": "report",  # The same input gives the same bytes.
+    "text.color": _INK,
+    "text.parse_math": False,
+}
+_WIDTH = 9.6
+_BINS = 80
+_CURVE_POINTS = 300
+_WIDEST_IN_QUARTILE_RANGES = 20
+_LONGEST_LABEL = 32
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The stretch of oriented margins that is drawn: all of them, unless a few lie far out."""
+
+    low: float
+    high: float
+    unit: float
+    """Margins are divided by this, so that the largest floats do not overflow the drawing."""
+    sign: float
+
+    def x(self, oriented: Any) -> Any:
+        with np.errstate(over="ignore"):
+            return self.sign * np.clip(np.divide(oriented, self.unit), -1e200, 1e200)
+
+    @property
+    def label(self) -> str:
+        return "margin" if self.unit == 1 else f"margin ÷ {self.unit:.0e}"
+
+
+def margin_axis(findings: Findings) -> Axis:
+    negatives = findings.calibration.negatives
+    marks = [float(negatives[threshold.rank - 1]) for threshold in findings.thresholds]
+    low, high = float(negatives[0]), float(negatives[-1])
+    first, third = (float(negatives[len(negatives) * share // 4]) for share in (1, 3))
+    if reach := _WIDEST_IN_QUARTILE_RANGES * (third - first):
+        low, high = min(max(low, first - reach), *marks), max(min(high, third + reach), *marks)
+    power = max(round(math.log10(max(abs(low), abs(high))) - 0.5), -300)
+    unit = 10.0**power if abs(power) > 50 else 1.0
+    return Axis(low, high, unit, sign_of(findings.calibration.direction))
+
+
+def as_svg(draw: Callable[[Findings], Figure], findings: Findings) -> bytes:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        stream = io.BytesIO()
+        no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        draw(findings).savefig(stream, format="svg", metadata=no_metadata)
+    return stream.getvalue()
+
+
+def histogram(findings: Findings) -> Figure:
+    axis, negatives = margin_axis(findings), findings.calibration.negatives
+    figure = Figure((_WIDTH, 2.9))
+    axes = figure.subplots()
+    edges = np.linspace(axis.low / axis.unit, axis.high / axis.unit, _BINS + 1)
+    inner = negatives.searchsorted(edges[1:-1] * axis.unit, side="right")
+    ends = negatives.searchsorted(axis.low), negatives.searchsorted(axis.high, side="right")
+    counts = np.diff([ends[0], *inner, ends[1]])
+    axes.stairs(counts, axis.sign * edges, fill=True, color=_BLUE, alpha=0.8)
+    axes.set(xlabel=axis.label, ylabel="negatives")
+    _mark_thresholds(axes, findings, axis)
+    return figure
+
+
+def tail(findings: Findings) -> Figure:
+    axis, negatives = margin_axis(findings), findings.calibration.negatives
+    count = len(negatives)
+    figure = Figure((_WIDTH, 3.9))
+    axes = figure.subplots()
+    ranks = sorted({*_tail_ranks(count), *(threshold.rank for threshold in findings.thresholds)})
+    x = axis.x(negatives[np.array(ranks) - 1])
+    lower, upper = zip(*(conformal.fpr_bounds(negatives, rank) for rank in ranks), strict=True)
+    floor = 0.3 / count
+    band = axes.fill_between(x, np.maximum(lower, floor), upper, step="post", color=_BAND, lw=0)
+    handles: list[Any] = [_draw_tail(axes, negatives, axis, floor, _BLUE, width=1.8), band]
+    labels = ["calibration", "bounds on its true FPR"]
+    files = [file for file in findings.files if len(file.negatives)]
+    for file, colour in zip(files[:MOST_FILES_IN_TAIL], _FILE_COLOURS, strict=False):
+        handles.append(_draw_tail(axes, np.sort(file.negatives * axis.sign), axis, floor, colour))
+        labels.append(_label(file.name))
+    start = min(negatives[count // 2], *(negatives[each.rank - 1] for each in findings.thresholds))
+    left, right = axis.x([start if start < axis.high else axis.low, axis.high])
+    pad = 0.04 * (right - left)
+    axes.set(yscale="log", ylim=(floor, 1.3), xlabel=axis.label)
+    axes.set_ylabel(f"share of negatives {'above' if axis.sign > 0 else 'below'} the margin")
+    axes.set_xlim(*sorted([left - pad, right + pad]))
+    _plain_ticks(axes.yaxis)
+    axes.grid(axis="y", color="#e6e9ee")
+    axes.set_axisbelow(True)
+    _mark_thresholds(axes, findings, axis)
+    for threshold in findings.thresholds:
+        place = axis.x(negatives[threshold.rank - 1])
+        axes.plot(place, float(threshold.target_fpr), "o", color=_RED, markersize=4.5)
+    axes.legend(handles, labels, loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def observed_rates(findings: Findings) -> Figure:
+    """A panel for each target, with a row for each file that has labelled negatives."""
+    files = [file for file in findings.files if file.overall[0].fpr.size]
+    thresholds = findings.thresholds[:MOST_TARGETS_IN_RATES]
+    figure = Figure((_WIDTH, 1.0 + 0.28 * len(files)))
+    panels = figure.subplots(1, len(thresholds), sharey=True, squeeze=False)[0]
+    for index, (axes, threshold) in enumerate(zip(panels, thresholds, strict=True)):
+        target = float(threshold.target_fpr)
+        cells = [file.overall[index] for file in files]
+        floor = min(target / 20, *(cell.fpr.value / 3 for cell in cells if cell.fpr.hits), 1)
+        floor = min(floor, *(cell.fpr.interval[1] / 3 for cell in cells))
+        axes.axvspan(max(threshold.fpr_lower, floor), threshold.fpr_upper, color=_BAND, lw=0)
+        axes.axvline(target, color=_RED, linestyle="--", linewidth=1)
+        for row, cell in enumerate(cells):
+            colour = _RED if cell.is_over else _INK
+            axes.plot(np.maximum(cell.fpr.interval, floor), [row, row], color=colour, linewidth=1.3)
+            if cell.fpr.hits:
+                axes.plot(cell.fpr.value, row, "o", color=colour, markersize=4.5)
+        axes.set(xscale="log", xlim=(floor, 1.3), title=f"target {threshold.target_fpr}")
+        axes.set_xlabel("observed FPR")
+        axes.locator_params(axis="x", numticks=4)
+        _plain_ticks(axes.xaxis)
+    panels[0].set_yticks(range(len(files)), [_label(file.name) for file in files])
+    panels[0].set_ylim(len(files) - 0.4, -0.6)
+    return figure
+
+
+def _tail_ranks(count: int) -> list[int]:
+    """Ranks spread evenly over a log scale of the share above them."""
+    above = np.unique(np.geomspace(1, count, _CURVE_POINTS).round().astype(int))
+    ranks: list[int] = (count + 1 - above[::-1]).tolist()
+    return ranks
+
+
+def _draw_tail(
+    axes: Axes, ordered: Floats, axis: Axis, floor: float, colour: str, width: float = 1.1
+) -> Any:
+    values = np.unique(ordered[np.array(_tail_ranks(len(ordered))) - 1])
+    shares = 1 - ordered.searchsorted(values, side="right") / len(ordered)
+    x = axis.x(np.append(min(axis.low, values[0]), values))
+    y = np.maximum(np.append(1, shares), floor / 2)
+    return axes.step(x, y, where="post", color=colour, linewidth=width)[0]
+
+
+def _mark_thresholds(axes: Axes, findings: Findings, axis: Axis) -> None:
+    """A line for each threshold, named where there is room."""
+    negatives = findings.calibration.negatives
+    marks = sorted(
+        (float(axis.x(negatives[each.rank - 1])), each.target_fpr) for each in findings.thresholds
+    )
+    left, right = axes.get_xlim()
+    named: list[tuple[float, str]] = []
+    for x, target in marks:
+        axes.axvline(x, color=_RED, linestyle="--", linewidth=1)
+        if not named or x - named[-1][0] > 0.006 * (right - left) * len(target + named[-1][1]):
+            named.append((x, target))
+    for x, target in named:
+        axes.text(x, 1.02, target, color=_RED, ha="center", transform=axes.get_xaxis_transform())
+
+
+def _plain_ticks(ticks: Any) -> None:
+    ticks.set_major_formatter(FuncFormatter(lambda value, _: rate(value)))
+    ticks.set_minor_formatter(NullFormatter())
+
+
+def _label(name: Sequence[str]) -> str:
+    """The end of a path, with nothing in it that XML forbids."""
+    text = "".join(filter(str.isprintable, name))
+    return text if len(text) <= _LONGEST_LABEL else f"…{text[1 - _LONGEST_LABEL :]}"

@@ -1,0 +1,174 @@
+"""The numbers of the report, apart from how they are shown."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+import numpy as np
+
+from monitor.core import conformal
+from monitor.core.calibration import MAX_NEGATIVES, MIN_NEGATIVES, Calibration
+from monitor.core.conformal import Floats
+from monitor.core.gate import GateOutcome, gate, rate_interval
+from monitor.core.margins import sign_of
+from monitor.core.thresholds import Threshold
+from monitor.files.cells import NEGATIVE, POSITIVE, UNLABELLED
+from monitor.files.labelled import Labelled
+from monitor.files.margins import is_calibration_set
+
+MOST_SEGMENTS_SHOWN = 40
+STEADY_ABOVE = 10
+_USUAL_CONFIDENCE = 0.95
+_TIGHTER_TARGETS = 3
+
+
+@dataclass(frozen=True)
+class Rate:
+    hits: int
+    size: int
+
+    @property
+    def value(self) -> float:
+        return self.hits / self.size
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return rate_interval(self.hits, self.size)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Some rows at one target. Only those labelled negative measure an FPR."""
+
+    threshold: Threshold
+    fpr: Rate
+    recall: Rate
+    unlabelled: Rate
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the FPR is above the target by more than these rows' luck explains."""
+        return bool(self.fpr.size) and self.fpr.interval[0] > float(self.threshold.target_fpr)
+
+
+@dataclass(frozen=True)
+class FileFindings:
+    name: str
+    rows: Labelled
+    negatives: Floats
+    """What the gate judges: every row not labelled positive."""
+    is_calibration_set: bool
+    overall: Sequence[Observed]
+    by_segment: Sequence[tuple[str, Sequence[Observed]]]
+    """The largest segments first."""
+    other_segments: int
+    others: Sequence[Observed]
+    """The segments that are not shown, together."""
+
+    @property
+    def segments_over(self) -> list[str]:
+        return [name for name, cells in self.by_segment if any(cell.is_over for cell in cells)]
+
+
+@dataclass(frozen=True)
+class Need:
+    """How many negatives a target takes, in all."""
+
+    target_fpr: str
+    at_least: int
+    steady: int
+    """With this many, and no ties, STEADY_ABOVE lie above the threshold."""
+    confident: int
+
+
+@dataclass(frozen=True)
+class Findings:
+    calibration: Calibration
+    thresholds: Sequence[Threshold]
+    confidence: float | None
+    files: Sequence[FileFindings]
+    gate: GateOutcome | None
+    needs: Sequence[Need]
+    needs_confidence: float
+
+
+def find(
+    calibration: Calibration, thresholds: Sequence[Threshold], files: Mapping[str, Labelled]
+) -> Findings:
+    confidence = thresholds[0].confidence
+    targets = [threshold.target_fpr for threshold in thresholds]
+    found = [_file(calibration, thresholds, name, rows) for name, rows in files.items()]
+    sets = {each.name: each.negatives for each in found if len(each.negatives)}
+    level = confidence or _USUAL_CONFIDENCE
+    return Findings(
+        calibration=calibration,
+        thresholds=thresholds,
+        confidence=confidence,
+        files=found,
+        gate=gate(calibration, sets, targets, confidence) if sets else None,
+        needs=[_need(target, level) for target in _tighter(targets, len(calibration.negatives))],
+        needs_confidence=level,
+    )
+
+
+def _file(
+    calibration: Calibration, thresholds: Sequence[Threshold], name: str, rows: Labelled
+) -> FileFindings:
+    names = rows.segments.names if rows.segments else ("",)
+    codes = rows.segments.codes.astype(np.intp) if rows.segments else 0
+    cells = codes * 3 + (rows.labels - UNLABELLED)
+
+    def count(chosen: np.ndarray) -> np.ndarray:
+        return np.bincount(chosen, minlength=3 * len(names)).reshape(len(names), 3)
+
+    sizes = count(cells)
+    oriented = rows.margins * sign_of(calibration.direction)
+    hits = [count(cells[oriented > calibration.negatives[each.rank - 1]]) for each in thresholds]
+
+    def observe(segments: Sequence[int]) -> list[Observed]:
+        def rate(alarms: np.ndarray, label: int) -> Rate:
+            at = (list(segments), label - UNLABELLED)
+            return Rate(int(alarms[at].sum()), int(sizes[at].sum()))
+
+        return [
+            Observed(each, rate(alarms, NEGATIVE), rate(alarms, POSITIVE), rate(alarms, UNLABELLED))
+            for each, alarms in zip(thresholds, hits, strict=True)
+        ]
+
+    totals = sizes.sum(axis=1).tolist()
+    order = sorted(np.flatnonzero(totals).tolist(), key=lambda code: (-totals[code], names[code]))
+    shown = order[:MOST_SEGMENTS_SHOWN] if rows.segments else []
+    rest = order[MOST_SEGMENTS_SHOWN:]
+    negatives = rows.margins[rows.labels != POSITIVE]
+    return FileFindings(
+        name=name,
+        rows=rows,
+        negatives=negatives,
+        is_calibration_set=is_calibration_set(calibration, negatives),
+        overall=observe(order),
+        by_segment=[(names[code], observe([code])) for code in shown],
+        other_segments=len(rest),
+        others=observe(rest),
+    )
+
+
+def _tighter(targets: Sequence[str], count: int) -> list[str]:
+    """The tightest target, then powers of ten below it until one is out of reach."""
+    found = [min(targets, key=Fraction)]
+    for places in range(1, len(str(MAX_NEGATIVES))):
+        is_enough = len(found) >= _TIGHTER_TARGETS and 10 ** (places - 1) - 1 > count
+        if Fraction(1, 10**places) < Fraction(found[0]) and not is_enough:
+            found.append(f"0.{1:0{places}}")
+    return found
+
+
+def _need(target: str, confidence: float) -> Need:
+    rate = Fraction(target)
+    return Need(
+        target_fpr=target,
+        at_least=max(MIN_NEGATIVES, conformal.negatives_needed(rate)),
+        # N − k is ⌊(N+1)α⌋ − 1.
+        steady=max(MIN_NEGATIVES, math.ceil((STEADY_ABOVE + 1) / rate) - 1),
+        confident=max(MIN_NEGATIVES, conformal.negatives_needed(rate, Fraction(str(confidence)))),
+    )

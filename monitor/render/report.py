@@ -1,0 +1,43 @@
+"""The report: one HTML page that needs no other file, no network and no script."""
+
+from base64 import b64encode
+from collections.abc import Callable
+from importlib.metadata import version
+
+import jinja2
+from matplotlib.figure import Figure
+
+from monitor.core.calibration import MAX_NEGATIVES
+from monitor.render import charts, tables
+from monitor.render.findings import STEADY_ABOVE, Findings
+
+
+def render_report(findings: Findings) -> str:
+    def picture(draw: Callable[[Findings], Figure]) -> str:
+        return f"data:image/svg+xml;base64,{b64encode(charts.as_svg(draw, findings)).decode()}"
+
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("monitor.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters |= {"rate": tables.rate, "count": "{:,}".format, "text": _visible}
+    axis, negatives = charts.margin_axis(findings), findings.calibration.negatives
+    return pages.get_template("report.html").render(
+        **vars(findings),
+        picture=picture,
+        charts=charts,
+        tables=tables,
+        off_axis=int(((negatives < axis.low) | (negatives > axis.high)).sum()),
+        recorded=findings.calibration._gate,
+        steady_above=STEADY_ABOVE,
+        max_negatives=MAX_NEGATIVES,
+        version=version("probe-monitor"),
+    )
+
+
+def _visible(text: str) -> str:
+    """Control characters spelled out, so that a name cannot reorder or hide the text near it."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
