@@ -4,6 +4,7 @@ from collections import Counter
 import pytest
 
 from tests.support.daemon import configuration
+from tests.support.sabotage import Traps
 
 
 class Job:
@@ -58,6 +59,11 @@ def new_job(calibration_path, start_daemon):
         return Job(kafka, kafka.create_topics(**topic_options), calibration_path, start_daemon)
 
     return make
+
+
+@pytest.fixture
+def traps(tmp_path):
+    return Traps(tmp_path / "traps")
 
 
 @pytest.fixture

@@ -126,7 +126,7 @@ def test_a_missing_topic_stops_it_at_start_and_is_not_created(job, key):
 def test_start_from_latest_skips_only_what_came_before_the_first_start(job):
     job.send(10)
     job.origins.clear()
-    daemon = job.start(start_from="latest").wait_until_ready()
+    daemon = job.start(start_from="latest", session_timeout_ms=2000).wait_until_ready()
     daemon.kill()
     job.send(10)
 

@@ -9,7 +9,14 @@ import uuid
 from dataclasses import dataclass
 
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, NewPartitions, NewTopic
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+    NewTopic,
+)
 
 from tests.support.samples import ROOT
 from tests.support.waiting import eventually, free_port
@@ -100,6 +107,17 @@ class Kafka:
     def grow_topic(self, topic, partitions):
         self.admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
         eventually(lambda: self.partition_count(topic) == partitions)
+
+    def configure_topic(self, topic, key, value):
+        entry = ConfigEntry(key, str(value), incremental_operation=AlterConfigOpType.SET)
+        change = ConfigResource("topic", topic, incremental_configs=[entry])
+        self.admin.incremental_alter_configs([change])[change].result()
+        resource = ConfigResource("topic", topic)
+        eventually(
+            lambda: (
+                self.admin.describe_configs([resource])[resource].result()[key].value == str(value)
+            )
+        )
 
     def producer(self, **config):
         """Settings are given with `_` for `.`."""

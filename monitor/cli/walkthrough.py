@@ -1,0 +1,66 @@
+"""What the demo does and says, whichever transport carries its margins."""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from monitor import samples
+from monitor.core.calibration import Calibration
+from monitor.core.drift import DriftMonitor
+from monitor.core.probes import Probe
+from monitor.core.records import VerifiedClaim
+from monitor.files.margins import read_negatives
+from monitor.render.tables import interval, print_heading, print_table, rate, thresholds_table
+
+PROBE_ID = "truthfulness"
+TARGETS = ("0.1", "0.01", "0.001")
+
+
+def calibrate_sample() -> Probe:
+    calibration = Calibration.fit(read_negatives(samples.CALIBRATION).margins, PROBE_ID)
+    return Probe.deploy(PROBE_ID, calibration, TARGETS)
+
+
+def print_summary(probe: Probe, encoded_claims: Sequence[bytes]) -> None:
+    """Everything shown of the live sample is read from its claims."""
+    claims = [VerifiedClaim.model_validate_json(claim) for claim in encoded_claims]
+    [slot] = probe.slots
+    negatives = [claim for claim in claims if claim.label == 0]
+    positives = [claim for claim in claims if claim.label == 1]
+    print_heading(slot.calibration, slot.confidence)
+    print(
+        f"Scored {len(claims):,} live margins: {len(negatives):,} true statements (negatives) "
+        f"and {len(positives):,} false ones.\n"
+    )
+    seen = {"alarm rate": claims, "FPR": negatives, "recall": positives}
+    extra = {name: [_alarms(each, target) for target in TARGETS] for name, each in seen.items()}
+    print_table(thresholds_table(slot.thresholds, extra=extra))
+    print("\nThe alarm rate is above the target because it includes real detections.")
+    print(f"\nA claim:\n{max(claims, key=lambda claim: claim.margin).model_dump_json()}\n")
+    _print_drift(slot.calibration, claims)
+    sys.stdout.flush()
+
+
+def _alarms(claims: Sequence[VerifiedClaim], target: str) -> str:
+    count = sum(claim.alarms[target] for claim in claims)
+    return f"{rate(count / len(claims))} ({count})"
+
+
+def _print_drift(calibration: Calibration, claims: Sequence[VerifiedClaim]) -> None:
+    monitor = DriftMonitor(calibration)
+    events = monitor.update([claim.margin for claim in claims], [claim.label for claim in claims])
+    print(f"The drift monitor read those claims and raised {len(events)} events.")
+    shifted = read_negatives(samples.SHIFTED).margins
+    fpr = float(np.mean(calibration.alarms(shifted, "0.01")))
+    print(
+        f"Now it reads a shifted set: {len(shifted):,} true but negated statements, "
+        f"on which the FPR at target 0.01 is {rate(fpr)}."
+    )
+    for event in monitor.update(shifted, labels=0):
+        print(
+            f"Drift incident {event.state} ({event.direction}) after "
+            f"{event.records_seen - len(claims):,} of them: {rate(event.observed_rate)} of recent "
+            f"negatives lie beyond the {rate(event.level)} threshold, where "
+            f"{interval(event.band_lower, event.band_upper)} should."
+        )

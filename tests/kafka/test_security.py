@@ -1,0 +1,199 @@
+"""One real broker with a listener for each way in, and an authoriser."""
+
+import subprocess
+
+import psutil
+import pytest
+from confluent_kafka import admin
+
+from tests.support.kafka import Broker, Kafka
+from tests.support.waiting import eventually, free_port
+
+PASSWORD = "0123 #s3cret: {é}"
+LISTENERS = {
+    "TLS": "SSL",
+    "MUTUAL": "SSL",
+    "LOGIN": "SASL_PLAINTEXT",
+    "TLSLOGIN": "SASL_SSL",
+    "EXPIRING": "SASL_PLAINTEXT",
+}
+
+
+def make_certificates(folder):
+    def openssl(name, *arguments):
+        key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.crt", "-subj", f"/CN={name}"]
+        command = ["openssl", "req", "-x509", "-days", "2", *key, *files, *arguments]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+
+    for authority in ("ca", "stranger"):
+        openssl(authority, "-addext", "keyUsage=critical,keyCertSign")
+    signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE"]
+    openssl("broker", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
+    openssl("client", *signed)
+    pair = [(folder / name).read_text() for name in ("broker.key", "broker.crt")]
+    (folder / "broker.pem").write_text("".join(pair))
+
+
+@pytest.fixture(scope="module")
+def secured(tmp_path_factory):
+    folder, port = tmp_path_factory.mktemp("secured"), free_port()
+    make_certificates(folder)
+    ports = {name: free_port() for name in LISTENERS}
+    all_ports = {"PLAINTEXT": port, "CONTROLLER": port + 1} | ports
+    protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT"} | LISTENERS
+    properties = {
+        "listeners": ",".join(f"{name}://127.0.0.1:{each}" for name, each in all_ports.items()),
+        "listener.security.protocol.map": ",".join(f"{k}:{v}" for k, v in protocols.items()),
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": folder / "broker.pem",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": folder / "ca.crt",
+        "listener.name.mutual.ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512",
+        "listener.name.expiring.plain.connections.max.reauth.ms": 1500,
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users": "User:ANONYMOUS;User:CN=client;User:monitor",
+    }
+    password = PASSWORD.replace("é", "\\u00e9")
+    security = "org.apache.kafka.common.security"
+    for listener in ("login", "tlslogin", "expiring"):
+        prefix = f"listener.name.{listener}"
+        properties[f"{prefix}.plain.sasl.jaas.config"] = (
+            f"{security}.plain.PlainLoginModule required "
+            f'user_monitor="{password}" user_limited="{password}";'
+        )
+        for scram in ("scram-sha-256", "scram-sha-512"):
+            jaas = f"{security}.scram.ScramLoginModule required;"
+            properties[f"{prefix}.{scram}.sasl.jaas.config"] = jaas
+    broker = Broker(folder / "kafka", properties, port)
+    try:
+        kafka = Kafka(broker.start())
+        for mechanism in (admin.ScramMechanism.SCRAM_SHA_256, admin.ScramMechanism.SCRAM_SHA_512):
+            info = admin.ScramCredentialInfo(mechanism, 4096)
+            user = admin.UserScramCredentialUpsertion("monitor", info, PASSWORD.encode())
+            kafka.admin.alter_user_scram_credentials([user])["monitor"].result()
+        kafka.folder = folder
+        kafka.listeners = {name: f"127.0.0.1:{each}" for name, each in ports.items()}
+        yield kafka
+    finally:
+        broker.kill()
+
+
+@pytest.fixture
+def job(secured, new_job):
+    return new_job(secured)
+
+
+def start(job, listener, tls=None, mechanism=None, password=PASSWORD, username="monitor"):
+    settings = {}
+    if tls is not None:
+        settings["tls"] = {key: str(job.kafka.folder / name) for key, name in tls.items()}
+    if mechanism is not None:
+        settings["sasl"] = {"mechanism": mechanism, "username": username}
+    environment = {"PROBE_MONITOR_KAFKA__SASL__PASSWORD": password} if mechanism else {}
+    address = job.kafka.listeners[listener]
+    return job.start({"environment": environment}, address=address, **settings)
+
+
+TRUSTING = {"ca_file": "ca.crt"}
+
+
+@pytest.mark.parametrize(
+    ("listener", "tls", "mechanism"),
+    [
+        ("TLS", TRUSTING, None),
+        ("MUTUAL", TRUSTING | {"cert_file": "client.crt", "key_file": "client.key"}, None),
+        ("LOGIN", None, "PLAIN"),
+        ("LOGIN", None, "SCRAM-SHA-256"),
+        ("TLSLOGIN", TRUSTING, "SCRAM-SHA-512"),
+    ],
+)
+def test_each_way_in(job, listener, tls, mechanism):
+    daemon = start(job, listener, tls, mechanism).wait_until_ready()
+    job.send(100)
+
+    job.assert_exactly_once()
+    assert "s3cret" not in daemon.log + daemon.get("/metrics")[1]
+
+
+def test_a_password_file_may_end_in_a_newline(job, tmp_path):
+    (tmp_path / "password").write_text(f"{PASSWORD}\n")
+    sasl = {"mechanism": "PLAIN", "username": "monitor", "password_file": "password"}
+    job.start(address=job.kafka.listeners["LOGIN"], sasl=sasl).wait_until_ready()
+
+
+@pytest.mark.parametrize(
+    ("listener", "tls", "mechanism", "message"),
+    [
+        ("LOGIN", None, "PLAIN", "SASL authentication failed for user 'monitor'"),
+        ("TLSLOGIN", TRUSTING, "SCRAM-SHA-512", "SASL authentication failed for user 'monitor'"),
+        ("TLS", {"ca_file": "stranger.crt"}, None, "is not trusted"),
+    ],
+)
+def test_wrong_credentials_stop_it_with_the_cause(job, listener, tls, mechanism, message):
+    daemon = start(job, listener, tls, mechanism, password="wrong-s3cret")
+
+    assert daemon.process.wait(60) == 2
+    assert message in daemon.log
+    assert "s3cret" not in daemon.log and "Traceback" not in daemon.log
+
+
+@pytest.mark.parametrize(
+    ("listener", "tls"), [("MUTUAL", TRUSTING), ("TLS", None), ("LOGIN", None)]
+)
+def test_a_listener_that_hangs_up_points_at_the_security_settings(job, listener, tls):
+    daemon = start(job, listener, tls)
+    eventually(lambda: "kafka.tls and kafka.sasl" in daemon.get("/-/ready")[1])
+
+
+def test_connections_dropped_when_a_login_expires_double_nothing(job):
+    daemon = start(job, "EXPIRING", mechanism="PLAIN").wait_until_ready()
+    job.send(1)
+    job.kafka.wait_until_consumed(job.topics)
+    broker_port = int(job.kafka.listeners["EXPIRING"].rpartition(":")[2])
+
+    def connections():
+        found = psutil.Process(daemon.process.pid).net_connections()
+        return {each.laddr for each in found if each.raddr and each.raddr.port == broker_port}
+
+    first = connections()
+    assert first
+
+    def most_were_dropped():
+        job.send(200)
+        return len(first & connections()) <= 1
+
+    eventually(most_were_dropped)
+    job.send(200)
+
+    job.assert_exactly_once()
+
+
+def test_each_missing_acl_is_named_and_the_documented_ones_are_enough(job):
+    topics = job.topics
+
+    def allow(kind, name, *operations, pattern="LITERAL"):
+        bindings = [
+            admin.AclBinding(kind, name, pattern, "User:limited", "*", operation, "ALLOW")
+            for operation in operations
+        ]
+        for created in job.kafka.admin.create_acls(bindings).values():
+            created.result()
+
+    def not_ready_because(cause):
+        eventually(lambda: cause in daemon.get("/-/ready")[1], what=cause)
+
+    daemon = start(job, "LOGIN", mechanism="PLAIN", username="limited")
+    job.send([{"margin": 1}, b"junk"])
+    not_ready_because("not authorised for a topic")
+    allow("TOPIC", topics.margins_topic, "READ")
+    for topic in (topics.claims_topic, topics.rejects_topic):
+        allow("TOPIC", topic, "WRITE", "DESCRIBE_CONFIGS")
+    not_ready_because("not authorised for the consumer group")
+    allow("GROUP", topics.group_id, "READ")
+    not_ready_because("not authorised for the transactional id")
+    allow("TRANSACTIONAL_ID", f"{topics.group_id}:", "WRITE", pattern="PREFIXED")
+
+    job.assert_exactly_once()
+    daemon.wait_until_ready()

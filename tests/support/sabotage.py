@@ -1,0 +1,128 @@
+"""The real command, with traps at moments that cannot be hit from outside.
+
+A test arms a trap by creating a file of its name in the folder $TRAPS. The trap springs once, and
+removes the file.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+from pathlib import Path
+
+from tests.support.waiting import eventually
+
+FREEZE_POINTS = ("after_fence", "before_seek", "before_begin", "before_offsets", "before_end")
+SEQUENCE_LIMIT = 3000
+
+
+class Traps:
+    """The test's side."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir(exist_ok=True)
+        self.options = {
+            "launcher": [sys.executable, "-m", "tests.support.sabotage"],
+            "environment": {"TRAPS": str(folder)},
+        }
+
+    def arm(self, name):
+        (self.folder / name).touch()
+
+    def disarm(self, name):
+        (self.folder / name).unlink(missing_ok=True)
+
+    def has_sprung(self, name):
+        return not (self.folder / name).exists()
+
+    def wait(self, name):
+        eventually(lambda: self.has_sprung(name), what=f"the trap {name}")
+
+
+def _springs(name):
+    try:
+        Path(os.environ["TRAPS"], name).unlink()
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def _freeze(point):
+    if _springs(point):
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+
+def _around(owner, name):
+    def install(wrapper):
+        original = getattr(owner, name)
+        setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+
+    return install
+
+
+def _set_traps():
+    from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+    from aiokafka.producer.transaction_manager import TransactionManager
+
+    from monitor.transport import health
+    from monitor.transport.kafka import session, sink
+
+    @_around(AIOKafkaProducer, "start")
+    async def _(start, producer):
+        await start(producer)
+        _freeze("after_fence")
+
+    @_around(AIOKafkaConsumer, "resume")
+    def _(resume, *args):
+        _freeze("before_seek")
+        resume(*args)
+
+    @_around(AIOKafkaProducer, "begin_transaction")
+    async def _(begin, producer):
+        _freeze("before_begin")
+        await begin(producer)
+
+    @_around(AIOKafkaProducer, "send_offsets_to_transaction")
+    async def _(send_offsets, *args):
+        _freeze("before_offsets")
+        await send_offsets(*args)
+
+    @_around(AIOKafkaProducer, "commit_transaction")
+    async def _(commit, producer):
+        _freeze("before_end")
+        if _springs("commit_never_sent"):
+            raise TimeoutError
+        await commit(producer)
+        if _springs("commit_unanswered"):
+            raise TimeoutError
+
+    @_around(AIOKafkaConsumer, "getmany")
+    async def _(getmany, *args, **options):
+        records = await getmany(*args, **options)
+        if records and _springs("fetch_fails_after_advancing"):
+            raise errors.CorruptRecordException("sabotage")
+        return records
+
+    @_around(session.Session, "_fetch")
+    async def _(fetch, *args):
+        if _springs("loop_hangs"):
+            health.STUCK_AFTER_SECONDS = 1
+            await asyncio.Event().wait()
+        await fetch(*args)
+
+    if _springs("short_sequences"):
+        sink.RECORDS_PER_PRODUCER = SEQUENCE_LIMIT * sink.RECORDS_PER_PRODUCER // 2**31
+
+        @_around(TransactionManager, "increment_sequence_number")
+        def _(increment, manager, partition, count):
+            increment(manager, partition, count)
+            if manager.sequence_number(partition) >= SEQUENCE_LIMIT:
+                increment(manager, partition, -2 * SEQUENCE_LIMIT)
+
+
+if __name__ == "__main__":
+    from monitor.cli.app import main
+
+    _set_traps()
+    main()
