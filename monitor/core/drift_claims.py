@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 import msgspec
 import numpy as np
@@ -19,6 +19,8 @@ SKIP_REASONS: tuple[SkipReason, ...] = get_args(SkipReason)
 _UNREADABLE, _UNKNOWN_CALIBRATION = -2, -1
 # A tombstone raises TypeError, and bytes that are not UTF-8 a plain ValueError.
 _DECODE_ERRORS = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
+# An event that was too large for its topic could never be published.
+_ShortText = Annotated[str, msgspec.Meta(max_length=4200)]
 _LABEL_CODES: dict[int | None, int] = {None: UNLABELLED, 0: 0, 1: 1}
 
 
@@ -35,8 +37,8 @@ class _Claim(msgspec.Struct, gc=False):
 class _Provenance(msgspec.Struct):
     """What an event needs of its triggering claim."""
 
-    origin: str | None = None
-    timestamp: str | int | float | None = None
+    origin: _ShortText | None = None
+    timestamp: _ShortText | int | float | None = None
 
 
 _decode_claim = msgspec.json.Decoder(_Claim).decode
@@ -87,7 +89,8 @@ class ClaimWatcher:
         for started in incidents:
             event = started.event
             tracker = self._trackers.get((event.probe_id, event.calibration_id))
-            if tracker and tracker.watched.segment == event.segment:
+            fits = tracker is not None and tracker.watched.segment == event.segment
+            if tracker and fits and event.truth not in tracker.open:
                 tracker.resume(started)
             else:
                 end = {"state": "ended", "origin": None, "timestamp": None}

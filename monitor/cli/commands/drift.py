@@ -1,0 +1,95 @@
+import gc
+import sys
+from collections import Counter
+from typing import Annotated
+
+import typer
+
+from monitor.cli.console import Exit, say
+from monitor.cli.interruption import until_terminated
+from monitor.cli.options import CalibrationPath, Column
+from monitor.cli.progress import reading
+from monitor.cli.streaming import write_lines
+from monitor.core.calibration import Calibration
+from monitor.core.drift import DEFAULTS, drift_settings
+from monitor.core.drift_claims import ClaimWatcher
+from monitor.core.drift_detector import BLOCK
+from monitor.core.drift_incidents import Watched
+from monitor.core.drift_messages import ClaimMaker
+from monitor.errors import InputError
+from monitor.files.margins import read_batches
+from monitor.files.outputs import refuse_to_overwrite, reject_line
+from monitor.files.source import STDIN
+
+
+def drift(
+    calibration_path: CalibrationPath,
+    file: Annotated[
+        str, typer.Argument(metavar="[FILE|-]", help="Margins or claims, in the order of arrival.")
+    ] = STDIN,
+    max_positive_rate: Annotated[
+        float,
+        typer.Option(metavar="P", help="The largest share of true positives in unlabelled rows."),
+    ] = DEFAULTS.max_positive_rate,
+    run_length: Annotated[
+        float,
+        typer.Option(metavar="M", help="How many consecutive rows may be alike, as in a chat."),
+    ] = DEFAULTS.run_length,
+    tolerance: Annotated[
+        float, typer.Option(metavar="R", help="Ignore changes of a rate within this odds ratio.")
+    ] = DEFAULTS.tolerance,
+    column: Column = None,
+) -> None:
+    """Look for drift from the calibration in a file or a pipe: events as JSON Lines on stdout.
+
+    Exits 1 if an incident started or a row was rejected.
+    """
+    settings = drift_settings(max_positive_rate, run_length, tolerance)
+    calibration = Calibration.load(calibration_path)
+    refuse_to_overwrite(sys.stdout.fileno(), file)
+    watcher = ClaimWatcher(
+        [Watched(calibration.probe_id, "", calibration, settings)], any_probe=True
+    )
+    gc.freeze()
+    counts = _stream(ClaimMaker(calibration), watcher, file, column)
+    if skipped := counts["skipped"]:
+        say(f"claims skipped, as another calibration scored them: {skipped:,}")
+    if counts["rejected"]:
+        say(f"rows rejected: {counts['rejected']:,}")
+    if not watcher.records_seen and not counts["rejected"]:
+        raise InputError(f"{file}: no margins, and no claims of this calibration, to judge")
+    say(_summary(watcher, counts["started"]))
+    if counts["started"] or counts["rejected"]:
+        raise typer.Exit(Exit.ANSWER_IS_NO)
+
+
+def _stream(
+    maker: ClaimMaker, watcher: ClaimWatcher, file: str, column: str | None
+) -> Counter[str]:
+    """Counts events by state, `skipped` claims and `rejected` rows."""
+    counts: Counter[str] = Counter()
+    with reading(file, shown=not sys.stdout.isatty()) as progress:
+        batches = read_batches(file, column=column, progress=progress, note=say)
+        for batch in until_terminated(batches):
+            claims, rejects = maker.claims_of(batch)
+            sys.stderr.writelines(reject_line(batch, *each) for each in rejects.items())
+            found = watcher.read(claims)
+            events = [notice.event for _, notice in found.notices]
+            counts.update(rejected=len(rejects), skipped=found.skipped.total())
+            counts.update(event.state for event in events)
+            try:
+                write_lines([event.model_dump_json().encode() for event in events])
+            except BrokenPipeError:
+                break
+    return counts
+
+
+def _summary(watcher: ClaimWatcher, incidents: int) -> str:
+    records = f"records read: {watcher.records_seen:,}"
+    if incidents:
+        return (
+            f"{records}; incidents: {incidents:,}, of which open: {len(watcher.open_incidents())}"
+        )
+    if watcher.records_seen < BLOCK:
+        return f"{records}; too few to judge, which takes {BLOCK} at the least"
+    return f"{records}; no drift found"

@@ -1,0 +1,117 @@
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monitor.cli.console import Exit, say, warn
+from monitor.cli.file_options import Conditions
+from monitor.cli.options import AsJson, CalibrationPath, Column, Confidence, Targets
+from monitor.cli.progress import reading
+from monitor.cli.reading_notes import check_producer, describe_negatives
+from monitor.core.calibration import Calibration
+from monitor.core.conformal import Floats
+from monitor.core.gate import GateOutcome, with_record
+from monitor.core.gate import gate as judge
+from monitor.core.probes import Probe
+from monitor.errors import CalibrationError
+from monitor.files.margins import is_calibration_set, read_negatives
+from monitor.files.source import as_text
+
+_JSON_FIELDS = ("file", "target_fpr", "negatives", "alarms", "fpr", "fpr_interval", "verdict")
+
+
+def gate(
+    calibration_path: CalibrationPath,
+    files: Annotated[
+        list[str],
+        typer.Argument(metavar="FILE...", help="Sets of negatives, in any format of `calibrate`."),
+    ],
+    targets: Targets,
+    confidence: Confidence = None,
+    column: Column = None,
+    where: Conditions = None,
+    as_json: AsJson = False,
+    record: Annotated[
+        bool, typer.Option("--record", help="Store the verdicts in CAL, for `require_gate`.")
+    ] = False,
+) -> None:
+    """Try a calibration on negatives from other distributions, before it ships.
+
+    Rows labelled positive are left out. Exits 0 if nothing fails and every set passes at some
+    target, and 1 otherwise.
+    """
+    calibration = Calibration.load(calibration_path)
+    # Refuses a bad target before any long read.
+    probe = Probe.deploy(calibration.probe_id, calibration, targets, confidence)
+    sets = {as_text(file): _read(calibration, file, column, where) for file in dict.fromkeys(files)}
+    outcome = judge(calibration, sets, targets, confidence)
+    _show(calibration, outcome, as_json)
+    for threshold in probe.slots[0].thresholds:
+        for warning in threshold.warnings:
+            warn(warning)
+    _explain(outcome)
+    if record:
+        _record(calibration_path, calibration, outcome)
+    if not outcome.passed:
+        raise typer.Exit(Exit.ANSWER_IS_NO)
+
+
+def _read(calibration: Calibration, file: str, column: str | None, where: Conditions) -> Floats:
+    with reading(file) as progress:
+        negatives = read_negatives(
+            file,
+            column=column,
+            where=where or (),
+            aggregate=calibration.aggregate,
+            direction=calibration.direction,
+            progress=progress,
+        )
+    describe_negatives(file, negatives)
+    check_producer(file, negatives, calibration.model)
+    if is_calibration_set(calibration, negatives.margins):
+        warn(f"{file} is the set that was calibrated on, so a pass on it shows nothing")
+    return negatives.margins
+
+
+def _show(calibration: Calibration, outcome: GateOutcome, as_json: bool) -> None:
+    if as_json:
+        results = [{key: getattr(each, key) for key in _JSON_FIELDS} for each in outcome.results]
+        document = {"calibration_id": outcome.calibration_id, "passed": outcome.passed}
+        print(json.dumps({**document, "results": results}, indent=2), flush=True)
+        return
+    from monitor.render.gate_table import gate_table
+    from monitor.render.tables import print_heading, print_table
+
+    print_heading(calibration, outcome.confidence)
+    print_table(gate_table(outcome))
+
+
+def _explain(outcome: GateOutcome) -> None:
+    for result in outcome.results:
+        where = f"{result.file} at {result.target_fpr}"
+        if result.improbably_low:
+            warn(f"{where}: improbably few alarms; check the probe's recall on this distribution")
+        if result.verdict == "inconclusive":
+            say(f"{where}: inconclusive; it needs {result.negatives_needed:,} negatives")
+    failed = dict.fromkeys(each.file for each in outcome.results if each.verdict == "fail")
+    if failed:
+        say(f"gate failed: too many alarms on {', '.join(failed)}")
+    else:
+        say("gate passed" if outcome.passed else "gate not passed: a set passes at no target")
+
+
+def _record(path: Path, judged: Calibration, outcome: GateOutcome) -> None:
+    # Read again: saving what was loaded before a long read could undo another command's work.
+    current = Calibration.load(path)
+    identity = ("calibration_id", "direction", "aggregate", "model")
+    if any(getattr(current, name) != getattr(judged, name) for name in identity):
+        raise CalibrationError(f"{path} was replaced meanwhile, so nothing was recorded; run again")
+    recorded = with_record(current, outcome)
+    recorded.save(path)
+    say(f"recorded in {path}")
+    if failed := dict.fromkeys(each.file for each in recorded._gate if each.verdict == "fail"):
+        warn(
+            f"{path} has a failure on record ({', '.join(failed)}), so require_gate refuses it; "
+            "only `calibrate` clears that"
+        )

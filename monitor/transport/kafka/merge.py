@@ -1,0 +1,143 @@
+"""Putting a topic's partitions back in the order of time, in bounded memory.
+
+Kafka hands over a backlog in runs of thousands from one partition, and with keyed records each run
+is a different population. So records wait in a *lane* for each partition until no other lane can
+still bring an earlier one:
+
+- A lane with more to read, or whose timestamps moved in the last WAIT_SECONDS, holds back all that
+  is newer than its newest record. The second case is a producer that is itself catching up.
+- A quiet lane may wake at any moment, or never. It holds back each record for WAIT_SECONDS, or
+  until the lanes are full, so an empty partition costs a delay and never throughput.
+
+A partition's own order is always kept, so that what was released can be committed as an offset.
+"""
+
+import math
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+WAIT_SECONDS = 3.0
+HELD_BYTES = 32 * 1024 * 1024
+# What a record costs in memory besides its value.
+_RECORD_OVERHEAD = 70
+
+
+class _Lane:
+    def __init__(self, position: int, now: float) -> None:
+        self.values: NDArray[np.object_] = np.empty(0, dtype=object)
+        self.times, self.offsets, self.sizes = np.empty((3, 0), dtype=np.int64)
+        self.held_bytes = 0
+        self.fetched_to = position
+        self.newest = -math.inf
+        self.moved_at = now
+        self.has_backlog = True
+        self.arrivals: deque[tuple[float, float]] = deque()
+        """When each run of records came, and its newest timestamp."""
+        self.waited_to = -math.inf
+        """The newest timestamp that has waited out the quiet lanes."""
+
+    def append(self, records: Sequence[Any], now: float, clock_ms: int) -> None:
+        count = len(records)
+        # A timestamp from the future would block the records behind it until that day.
+        times = np.fromiter([record.timestamp or 0 for record in records], np.int64, count)
+        self.times = np.maximum.accumulate(np.concatenate([self.times, times.clip(0, clock_ms)]))
+        values = np.fromiter([record.value for record in records], object, count)
+        offsets = np.fromiter([record.offset for record in records], np.int64, count)
+        sizes = np.fromiter([record.serialized_value_size for record in records], np.int64, count)
+        self.values = np.concatenate([self.values, values])
+        self.offsets = np.concatenate([self.offsets, offsets])
+        self.sizes = np.concatenate([self.sizes, sizes + _RECORD_OVERHEAD])
+        self.held_bytes = int(self.sizes.sum())
+        if self.times[-1] != self.newest:
+            self.newest, self.moved_at = int(self.times[-1]), now
+        self.arrivals.append((now, self.newest))
+
+    def cut(self, count: int) -> tuple[NDArray[np.int64], NDArray[np.object_]]:
+        taken = self.times[:count], self.values[:count]
+        self.values = self.values[count:].copy()  # A view would keep the released values alive.
+        self.times, self.offsets = self.times[count:], self.offsets[count:]
+        self.sizes = self.sizes[count:]
+        self.held_bytes = int(self.sizes.sum())
+        if not len(self.values):
+            self.arrivals.clear()
+            self.waited_to = -math.inf
+        return taken
+
+
+class TimestampMerge:
+    """`now` is always a monotonic time in seconds."""
+
+    def __init__(self, positions: Mapping[int, int], now: float) -> None:
+        self._lanes = {number: _Lane(position, now) for number, position in positions.items()}
+        self.paused: set[int] = set()
+        """The partitions that must not be fetched, as of the last `release`."""
+
+    @property
+    def positions(self) -> dict[int, int]:
+        """For each partition, the offset after all that was released."""
+        return {
+            number: int(lane.offsets[0]) if len(lane.offsets) else lane.fetched_to
+            for number, lane in self._lanes.items()
+        }
+
+    def add(self, partition: int, records: Sequence[Any], now: float, clock_ms: int) -> None:
+        self._lanes[partition].append(records, now, clock_ms)
+
+    def fetched(self, partition: int, position: int, end: int | None) -> None:
+        """Note how far a partition has been fetched, and where it ends if that is known."""
+        lane = self._lanes[partition]
+        lane.fetched_to, lane.has_backlog = position, end is None or position < end
+
+    def release(self, now: float) -> list[bytes | None]:
+        """The values whose turn has come, oldest first."""
+        for number in self.paused:  # We would not know if it had moved.
+            self._lanes[number].moved_at = now
+        limit = self._limit(now)
+        runs = [
+            lane.cut(count)
+            for lane in self._lanes.values()
+            if lane.held_bytes and (count := int(lane.times.searchsorted(limit, side="right")))
+        ]
+        self._choose_paused()
+        if not runs:
+            return []
+        times, values = map(np.concatenate, zip(*runs, strict=True))
+        # Records of one millisecond are dealt out evenly, not partition after partition.
+        order = np.lexsort((np.concatenate([_place_among_equals(run) for run, _ in runs]), times))
+        released: list[bytes | None] = values[order].tolist()
+        return released
+
+    def _limit(self, now: float) -> float:
+        """The newest timestamp to release."""
+        lanes, long_ago = self._lanes.values(), now - WAIT_SECONDS
+        moving = [lane.newest for lane in lanes if lane.has_backlog or lane.moved_at > long_ago]
+        limit = min(moving, default=math.inf)
+        for lane in lanes:
+            while lane.arrivals and lane.arrivals[0][0] <= long_ago:
+                _, lane.waited_to = lane.arrivals.popleft()
+        if self._held_bytes() >= HELD_BYTES:
+            return limit
+        waited_to = max(lane.waited_to for lane in lanes) if len(moving) < len(lanes) else math.inf
+        return min(limit - 1, waited_to)  # More may yet come with the very same timestamp.
+
+    def _choose_paused(self) -> None:
+        """Never a lane that is empty, which all the others may be waiting for."""
+        held, share = self._held_bytes(), HELD_BYTES / 2 / len(self._lanes)
+        if held >= HELD_BYTES:
+            candidates: Collection[int] = self._lanes
+        else:
+            candidates = self.paused if held >= HELD_BYTES / 2 else ()
+        self.paused = {number for number in candidates if self._lanes[number].held_bytes > share}
+
+    def _held_bytes(self) -> int:
+        return sum(lane.held_bytes for lane in self._lanes.values())
+
+
+def _place_among_equals(times: NDArray[np.int64]) -> NDArray[np.float64]:
+    """From 0 to 1, each sorted timestamp's place among those equal to it."""
+    _, firsts, counts = np.unique(times, return_index=True, return_counts=True)
+    return (np.arange(len(times)) - firsts.repeat(counts) + 0.5) / counts.repeat(counts)

@@ -1,0 +1,252 @@
+"""`watch` on real Kafka, seen from outside."""
+
+import dataclasses
+import json
+import signal
+import time
+
+import numpy as np
+import pytest
+from confluent_kafka import TopicPartition
+
+from monitor import Calibration, DriftEvent
+from tests.support.daemon import configuration
+from tests.support.kafka import Kafka
+from tests.support.samples import margins, rows
+from tests.support.waiting import eventually
+
+DELIVERIES = ["exactly_once", "at_least_once"]
+
+
+class Watching:
+    """One test's topics, and the `watch` daemons that read them."""
+
+    def __init__(self, kafka, partitions, calibration_path, start_daemon):
+        self.kafka, self.topics = kafka, kafka.create_topics(partitions)
+        self._path, self._start_daemon = calibration_path, start_daemon
+
+    def config(self, **settings):
+        settings = {"session_timeout_ms": 3000, **settings}
+        return configuration(self.kafka.address, self.topics, self._path, **settings)
+
+    def start(self, command="watch", **settings):
+        return self._start_daemon(self.config(**settings), command).wait_until_ready()
+
+    def send(self, claims, **options):
+        self.kafka.produce(self.topics.claims_topic, claims, **options)
+
+    def wait_until_read(self):
+        group, topic = f"{self.topics.group_id}-watch", self.topics.claims_topic
+        as_input = dataclasses.replace(self.topics, group_id=group, margins_topic=topic)
+        self.kafka.wait_until_consumed(as_input)
+
+    def events(self, at_least=0):
+        messages = self.kafka.read(self.topics.drift_topic, at_least)
+        return [DriftEvent.model_validate_json(message.value()) for message in messages]
+
+    def assert_one_whole_incident(self):
+        self.events(2)
+        self.wait_until_read()
+        started, ended = self.events()
+        assert (started.state, ended.state) == ("started", "ended")
+        assert started.incident_id == ended.incident_id
+        return started, ended
+
+
+@pytest.fixture
+def new_watching(kafka, normal_path, start_daemon):
+    return lambda partitions=1: Watching(kafka, partitions, normal_path, start_daemon)
+
+
+def wait_until_active(daemon, count=1, **labels):
+    eventually(lambda: daemon.metric("drift_active", **labels) == count, what="drift_active")
+
+
+def test_beside_the_scorer_on_the_sample(kafka, calibration, calibration_path, start_daemon):
+    job = Watching(kafka, 3, calibration_path, start_daemon)
+    job.start("run")
+    watch = job.start()
+    assert len(watch.samples("drift_incidents_total", probe="truthfulness", segment="")) == 4
+    kafka.produce(job.topics.margins_topic, rows("live.csv"))
+    kafka.wait_until_consumed(job.topics)
+    job.wait_until_read()
+    assert job.events() == []
+    assert watch.metric("drift_active") == watch.metric("drift_skipped_total") == 0
+
+    shifted = [{"margin": m, "label": 0, "timestamp": "noon"} for m in margins("shift_negated.csv")]
+    origins = kafka.produce(job.topics.margins_topic, shifted)
+    wait_until_active(watch, truth="negative", direction="high")
+    (message,) = kafka.read(job.topics.drift_topic)
+    event = DriftEvent.model_validate_json(message.value())
+    assert (message.key(), event.calibration_id) == (b"truthfulness", calibration.calibration_id)
+    assert (event.origin in origins, event.timestamp) == (True, "noon")
+    assert 5000 < event.records_seen <= 5300
+    assert watch.metric("drift_incidents_total") == 1
+    assert watch.stop() == 0
+
+
+@pytest.mark.parametrize("delivery", DELIVERIES)
+def test_restarts_neither_lose_nor_repeat_an_incident(new_watching, make_claims, delivery):
+    job = new_watching()
+    # More healthy claims than end an incident: replaying them after its start would end it.
+    job.send(make_claims(6000) + make_claims(1000, mean=1))
+    watch = job.start(delivery=delivery)
+    wait_until_active(watch)
+    watch.kill()
+
+    watch = job.start(delivery=delivery)
+    assert watch.metric("drift_active", truth="negative", direction="high") == 1
+    assert watch.metric("drift_incidents_total") == 0
+    job.send(make_claims(3000, mean=1))
+    assert watch.stop() == 0
+
+    job.send(make_claims(3000, mean=1) + make_claims(4000))
+    watch = job.start(delivery=delivery)
+    job.events(2)
+    watch.kill()
+
+    watch = job.start(delivery=delivery)
+    _, ended = job.assert_one_whole_incident()
+    assert 13_000 < ended.records_seen <= 17_000
+    assert watch.metric("drift_active") == 0
+
+
+def test_a_second_watch_stands_by_and_takes_over(new_watching, make_claims):
+    job = new_watching(2)
+    first = job.start()
+    job.send(make_claims(500, mean=1))
+    wait_until_active(first)
+    second = job.start()
+    assert second.events("standing_by")
+    eventually(lambda: len(first.events("active")) == 2)
+    assert first.events("active")[-1]["restored"] is False
+    assert (first.metric("drift_active"), second.metric("drift_active")) == (1, 0)
+
+    # Stalled, not dead: it wakes with claims in hand that the second has judged meanwhile.
+    job.send(make_claims(4000))
+    first.process.send_signal(signal.SIGSTOP)
+    job.events(2)
+    first.process.send_signal(signal.SIGCONT)
+    job.send(make_claims(4000))
+    wait_until_active(first, 0)
+    job.assert_one_whole_incident()
+
+
+def test_a_keyed_backlog_is_quiet_and_a_shift_in_it_is_not(new_watching, normal_calibration):
+    """Each partition holds one quarter of the distribution, and one stays empty."""
+    job = new_watching(5)
+    random = np.random.default_rng(2)
+    stream = np.concatenate([random.normal(size=300_000), random.normal(1, size=2000)])
+    producer, first_ms = job.kafka.producer(), int(time.time() * 1000) - 600_000
+    claim = {"probe_id": "truthfulness", "calibration_id": normal_calibration.calibration_id}
+    for index, (margin, part) in enumerate(
+        zip(stream.tolist(), np.digitize(stream, [-1.5, 0, 0.5]).tolist(), strict=True)
+    ):
+        value = json.dumps(claim | {"margin": margin, "label": 0, "origin": str(index)})
+        stamp = first_ms + index // 200
+        producer.produce(job.topics.claims_topic, value, partition=part, timestamp=stamp)
+        if index % 50_000 == 0:
+            producer.flush()
+    assert producer.flush(60) == 0
+    job.start()
+    job.wait_until_read()
+    (event,) = job.events()
+    assert 300_000 <= int(event.origin) < 300_400
+
+
+def test_bad_and_foreign_messages_are_counted(new_watching, make_claims, calibration):
+    job = new_watching()
+    (good,) = make_claims(1)
+    bad = [
+        None,
+        b"",
+        b"\xff",
+        b"[" * 100_000,
+        good[:-9],
+        good.replace(b'"label": 0', b'"label": 7'),
+    ]
+    foreign = make_claims(300, 9, calibration) + make_claims(200, 9, probe_id="another")
+    job.kafka.produce(job.topics.drift_topic, [None, b"junk", {"state": "started"}])
+    job.send(bad + foreign + make_claims(100, 9, timestamp="x" * 900_000)[:1])
+    aborted = job.kafka.producer(transactional_id=job.topics.group_id)
+    aborted.init_transactions()
+    aborted.begin_transaction()
+    for claim in make_claims(300, 9):
+        aborted.produce(job.topics.claims_topic, claim)
+    aborted.flush()
+    aborted.abort_transaction()
+    watch = job.start()
+    job.wait_until_read()
+    eventually(lambda: watch.metric("drift_skipped_total") == 506)
+    assert watch.metric("drift_skipped_total", reason="unreadable") == 6
+    assert watch.metric("consumer_lag_records") == watch.metric("drift_active") == 0
+
+
+def test_reloads_and_segments(new_watching, make_claims, tmp_path):
+    job, german_path = new_watching(), tmp_path / "de.json"
+    random = np.random.default_rng(3)
+    german = Calibration.fit(random.normal(5, size=4000), direction="low")
+    watch = job.start()
+    german.save(german_path)
+    watch.write_config(job.config(probe={"segments": {"de": str(german_path)}}))
+    wait_until_active(watch, 0, segment="de")
+
+    job.send(make_claims(2000, 5, german, segment="de") + make_claims(2000, segment="fr"))
+    job.send(make_claims(500, 4, german, segment="de"))
+    wait_until_active(watch, segment="de", truth="negative", direction="high")
+
+    Calibration.fit(random.normal(4, size=4000), direction="low").save(german_path)
+    wait_until_active(watch, 0)
+    started, ended = job.assert_one_whole_incident()
+    assert (started.segment, ended.calibration_id) == ("de", german.calibration_id)
+    assert job.kafka.read(job.topics.drift_topic)[0].key() == b"truthfulness:de"
+
+
+def test_start_from_latest_and_expired_claims(new_watching, make_claims):
+    job = new_watching()
+    job.send(make_claims(500, mean=9))
+    assert job.start(start_from="latest").stop() == 0
+    job.send(make_claims(300, mean=9) + make_claims(100))
+    (deletion,) = job.kafka.admin.delete_records(
+        [TopicPartition(job.topics.claims_topic, 0, 800)]
+    ).values()
+    deletion.result()
+    watch = job.start(start_from="latest")
+    job.wait_until_read()
+    assert (watch.metric("expired_records_total"), job.events()) == (300, [])
+
+
+def test_a_new_partition_is_read(new_watching, make_claims):
+    job = new_watching()
+    watch = job.start(start_from="latest")
+    job.kafka.grow_topic(job.topics.claims_topic, 2)
+    job.send(make_claims(200, mean=9), partition=1)
+    wait_until_active(watch)
+
+
+def test_a_missing_topic_is_named(new_watching, start_daemon):
+    watch = start_daemon(new_watching().config(drift_topic="no-such-topic"), "watch")
+    assert watch.process.wait(60) == 2
+    assert "kafka.drift_topic" in watch.log
+
+
+def test_an_outage_loses_no_evidence_and_no_event(
+    own_broker, normal_path, start_daemon, make_claims
+):
+    job = Watching(Kafka(own_broker.start()), 1, normal_path, start_daemon)
+    watch = job.start()
+    job.send(make_claims(20, mean=9) + make_claims(500, mean=3, label=None))
+    wait_until_active(watch, truth="unknown")
+    job.wait_until_read()
+    own_broker.kill()
+    eventually(lambda: watch.get("/-/ready")[0] == 503)
+    assert (watch.get("/-/healthy")[0], watch.metric("drift_active")) == (200, 1)
+    own_broker.start()
+    watch.wait_until_ready()
+    # Too few for a block, unless the twenty from before the outage still count.
+    job.send(make_claims(5, mean=9))
+    wait_until_active(watch, truth="negative")
+    assert [event.truth for event in job.events()] == ["unknown", "negative"]
+
+    own_broker.signal(signal.SIGSTOP)
+    assert watch.stop() == 0
