@@ -1,0 +1,264 @@
+"""Every recording rule and alert. docs/alerts.md has an entry for each alert."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from deploy.generate import alarm_counts
+from deploy.generate.alarm_counts import (
+    CALIBRATION,
+    EXCESS_LIMIT,
+    INSTALLATION,
+    KNOWN_NEGATIVES,
+    POSSIBLE_NEGATIVES,
+    SHORTFALL_LIMIT,
+    STILL_LIMIT,
+    WINDOW_PAIRS,
+)
+
+RUNBOOK = "docs/alerts.md"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alert:
+    name: str
+    severity: Literal["critical", "warning"]
+    expr: str
+    wait: str
+    summary: str
+    description: str
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        return {
+            "summary": self.summary,
+            "description": self.description,
+            "runbook_url": f"{RUNBOOK}#{self.name.lower()}",
+        }
+
+
+_RATES = {
+    f"probe_monitor:{name}:ratio{long}": alarm_counts.rate(records, long)
+    for name, records in [("fpr", KNOWN_NEGATIVES), ("alarm_rate", POSSIBLE_NEGATIVES)]
+    for long, _ in WINDOW_PAIRS
+}
+_DISTANCES = {
+    f"probe_monitor:{name}:sigmas{window}": distance(records, window)
+    for name, distance, records in [
+        ("fpr_excess", alarm_counts.excess, KNOWN_NEGATIVES),
+        ("alarm_excess", alarm_counts.excess, POSSIBLE_NEGATIVES),
+        ("alarm_shortfall", alarm_counts.shortfall, POSSIBLE_NEGATIVES),
+    ]
+    for pair in WINDOW_PAIRS
+    for window in pair
+}
+RECORDINGS = _RATES | _DISTANCES
+
+
+def _outside_bound(rate: str, distance: str, limit: float) -> str:
+    """Its value is the rate in the first long window that lies beyond the bound."""
+    return "\nor\n".join(
+        f"""\
+(
+  probe_monitor:{rate}:ratio{long}
+  and probe_monitor:{distance}:sigmas{long} > {limit}
+  and probe_monitor:{distance}:sigmas{short} > {STILL_LIMIT}
+)"""
+        for long, short in WINDOW_PAIRS
+    )
+
+
+def _drifting(records: str) -> str:
+    """Looking back bridges a restart, and the counter shows an incident between two scrapes."""
+    detector = f"{CALIBRATION}, truth, direction"
+    return f"""\
+max by ({detector}) (max_over_time(probe_monitor_drift_active{{{records}}}[5m])) > 0
+or
+sum by ({detector}) (increase(probe_monitor_drift_incidents_total{{{records}}}[5m])) > 0"""
+
+
+def _gone(metric: str, jobs: str) -> str:
+    """Installations that exported the metric lately and stopped, or whose targets are all down."""
+    return f"""\
+(
+  group by ({INSTALLATION}) (last_over_time({metric}[6h]))
+  unless
+  group by ({INSTALLATION}) ({metric})
+)
+or
+max by ({INSTALLATION}) (up{{job=~"{jobs}"}}) == 0"""
+
+
+_LAG = f"""\
+sum by ({INSTALLATION}, topic) (
+  max by ({INSTALLATION}, topic, partition) (probe_monitor_consumer_lag_records)
+)"""
+_PROBE = "{{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }}"
+_AT_TARGET = f"{_PROBE} at target {{{{ $labels.target_fpr }}}}"
+_RATE = "{{ $value | humanizePercentage }}"
+_COUNT = '{{ $value | printf "%.0f" }}'
+
+ALERTS = [
+    Alert(
+        name="ProbeMonitorFPRAboveBound",
+        severity="critical",
+        expr=_outside_bound("fpr", "fpr_excess", EXCESS_LIMIT),
+        wait="1m",
+        summary=f"The false-positive rate of {_AT_TARGET} is above its bound",
+        description=f"{_RATE} of recent known negatives raised an alarm. "
+        "The calibration no longer fits the traffic.",
+    ),
+    Alert(
+        name="ProbeMonitorAlarmRateHigh",
+        severity="warning",
+        expr=_outside_bound("alarm_rate", "alarm_excess", EXCESS_LIMIT),
+        wait="5m",
+        summary=f"{_AT_TARGET} raises more alarms than negatives explain",
+        description=f"{_RATE} of recent records raised an alarm, known positives aside. "
+        "These may be real detections.",
+    ),
+    Alert(
+        name="ProbeMonitorAlarmRateLow",
+        severity="warning",
+        expr=_outside_bound("alarm_rate", "alarm_shortfall", SHORTFALL_LIMIT),
+        wait="5m",
+        summary=f"{_AT_TARGET} raises fewer alarms than negatives alone would",
+        description=f"{_RATE} of recent records raised an alarm, known positives aside. "
+        "The probe may have gone blind.",
+    ),
+    Alert(
+        name="ProbeMonitorDriftInKnownNegatives",
+        severity="critical",
+        expr=_drifting(KNOWN_NEGATIVES),
+        wait="0s",
+        summary=f"Known negatives of {_PROBE} have drifted {{{{ $labels.direction }}}}",
+        description="They no longer look like the calibration, so its guarantee does not hold.",
+    ),
+    Alert(
+        name="ProbeMonitorDriftInUnlabelled",
+        severity="warning",
+        expr=_drifting('truth="unknown"'),
+        wait="0s",
+        summary=f"Unlabelled traffic of {_PROBE} has drifted {{{{ $labels.direction }}}}",
+        description="Either the negatives have shifted, or the traffic holds more positives than "
+        "max_positive_rate allows for.",
+    ),
+    Alert(
+        name="ProbeMonitorNoMargins",
+        severity="warning",
+        expr=f"""\
+sum by ({INSTALLATION}, probe) (increase(probe_monitor_scored_total[10m])) == 0
+and
+group by ({INSTALLATION}, probe) (probe_monitor_scored_total)""",
+        wait="5m",
+        summary="No margin has been scored for {{ $labels.probe }}",
+        description="The scorer is running, but no replica has committed a claim for this probe.",
+    ),
+    Alert(
+        name="ProbeMonitorAbsent",
+        severity="critical",
+        expr=_gone("probe_monitor_scored_total", ".*probe-monitor(.*-scorer)?")
+        + "\nor on ()\nabsent(probe_monitor_scored_total)",
+        wait="5m",
+        summary="No scorer is reporting{{ if $labels.job }} for job {{ $labels.job }}{{ end }}",
+        description="Either margins are not being scored, or the scorer is not being scraped. "
+        "No rate alert can fire meanwhile.",
+    ),
+    Alert(
+        name="ProbeMonitorWatchAbsent",
+        severity="warning",
+        expr=_gone("probe_monitor_drift_active", ".*probe-monitor.*-watch"),
+        wait="10m",
+        summary="No drift monitor is reporting for job {{ $labels.job }}",
+        description="No drift alert can fire meanwhile. Scoring is not affected.",
+    ),
+    Alert(
+        name="ProbeMonitorWatchStalled",
+        severity="warning",
+        # The two daemons are different jobs. What they share is the namespace and the probe.
+        expr=f"""\
+group by ({INSTALLATION}) (
+  probe_monitor_drift_active
+  and on (cluster, namespace, probe)
+  increase(probe_monitor_scored_total[10m]) > 0
+)
+and
+max by ({INSTALLATION}) (changes(probe_monitor_last_commit_timestamp_seconds[10m])) == 0""",
+        wait="10m",
+        summary="The drift monitor of job {{ $labels.job }} reads no claims",
+        description="Its probes are being scored, but not checked for drift.",
+    ),
+    Alert(
+        name="ProbeMonitorWatchSkipping",
+        severity="warning",
+        expr=f"sum by ({INSTALLATION}, reason) "
+        "(increase(probe_monitor_drift_skipped_total[5m])) > 0",
+        wait="15m",
+        summary="The drift monitor keeps skipping claims: {{ $labels.reason }}",
+        description=f"{_COUNT} claims of the last 5 minutes were not checked for drift.",
+    ),
+    Alert(
+        name="ProbeMonitorLagGrowing",
+        severity="warning",
+        # Lag is a sawtooth, so its slope says little. Compare recent troughs with earlier peaks.
+        expr=f"""\
+min_over_time(({_LAG})[5m:30s]) > 1000
+> max_over_time(({_LAG})[5m:30s] offset 10m)""",
+        wait="10m",
+        summary="{{ $labels.job }} is falling behind on {{ $labels.topic }}",
+        description=f"At least {_COUNT} records are waiting, and the backlog keeps growing.",
+    ),
+    Alert(
+        name="ProbeMonitorRecordsExpired",
+        severity="warning",
+        # The loss is usually found at start-up, before the first scrape could see a 0.
+        expr=f"""\
+sum by ({INSTALLATION}, topic) (
+  (
+    probe_monitor_expired_records_total > 0
+    unless
+    last_over_time(probe_monitor_expired_records_total[6h] offset 30m)
+  )
+  or
+  increase(probe_monitor_expired_records_total[30m]) > 0
+)""",
+        wait="0s",
+        summary="Records of {{ $labels.topic }} expired before {{ $labels.job }} read them",
+        description=f"About {_COUNT} records were lost to the topic's retention.",
+    ),
+    Alert(
+        name="ProbeMonitorRejects",
+        severity="warning",
+        expr=f"""\
+sum by ({INSTALLATION}, probe, reason) (increase(probe_monitor_rejected_total[15m])) > 5
+unless
+sum by ({INSTALLATION}, probe, reason) (increase(probe_monitor_rejected_total[15m]))
+< on ({INSTALLATION}) group_left ()
+0.001 * sum by ({INSTALLATION}) (increase(probe_monitor_scored_total[15m]))""",
+        wait="5m",
+        summary="Messages{{ if $labels.probe }} for {{ $labels.probe }}{{ end }} "
+        "are being rejected: {{ $labels.reason }}",
+        description=f"{_COUNT} messages of the last 15 minutes got no claim. "
+        "They are in the rejects topic.",
+    ),
+    Alert(
+        name="ProbeMonitorReloadFailed",
+        severity="warning",
+        expr=f"min by ({INSTALLATION}, instance) "
+        "(probe_monitor_config_last_reload_successful) == 0",
+        wait="5m",
+        summary="{{ $labels.instance }} refused a new configuration or calibration",
+        description="It still runs on the old one, and would not survive a restart.",
+    ),
+    Alert(
+        name="ProbeMonitorCalibrationMismatch",
+        severity="warning",
+        expr=f"""\
+count by ({CALIBRATION}) (
+  group by ({CALIBRATION}, calibration_id) (probe_monitor_calibration_info)
+) > 1""",
+        wait="15m",
+        summary=f"Replicas hold different calibrations of {_PROBE}",
+        description=f"{_COUNT} calibrations are in use, so a margin's verdict depends on "
+        "its partition.",
+    ),
+]

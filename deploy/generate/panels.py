@@ -1,0 +1,82 @@
+"""Pieces of Grafana's dashboard JSON."""
+
+from collections.abc import Sequence
+from string import ascii_uppercase
+from typing import Any, TypeAlias
+
+Panel: TypeAlias = dict[str, Any]
+Query: TypeAlias = dict[str, Any]
+Override: TypeAlias = dict[str, Any]
+
+DATA_SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+_COLUMNS = 24
+
+
+def query(expr: str, legend: str, instant: bool = False) -> Query:
+    return {"expr": expr, "legendFormat": legend, "instant": instant, "range": not instant}
+
+
+def override(series: str, properties: dict[str, Any]) -> Override:
+    return {
+        "matcher": {"id": "byName", "options": series},
+        "properties": [{"id": key, "value": value} for key, value in properties.items()],
+    }
+
+
+def dashed(series: str, in_legend: bool = True) -> Override:
+    return override(
+        series,
+        {
+            "color": {"mode": "fixed", "fixedColor": "gray"},
+            "custom.lineStyle": {"fill": "dash", "dash": [10, 10]},
+            "custom.hideFrom": {"legend": not in_legend, "tooltip": not in_legend, "viz": False},
+        },
+    )
+
+
+def row(title: str) -> Panel:
+    size = {"w": _COLUMNS, "h": 1}
+    return {"type": "row", "title": title, "collapsed": False, "panels": [], "gridPos": size}
+
+
+def panel(
+    kind: str,
+    title: str,
+    description: str,
+    queries: list[Query],
+    defaults: dict[str, Any],
+    *,
+    overrides: Sequence[Override] = (),
+    options: dict[str, Any] | None = None,
+    width: int = _COLUMNS // 2,
+) -> Panel:
+    return {
+        "type": kind,
+        "title": title,
+        "description": description,
+        "gridPos": {"w": width, "h": 8},
+        "datasource": DATA_SOURCE,
+        "targets": [{"refId": ascii_uppercase[n], **query} for n, query in enumerate(queries)],
+        "fieldConfig": {"defaults": defaults, "overrides": list(overrides)},
+        "options": options or {},
+    }
+
+
+def time_series(
+    title: str, description: str, queries: list[Query], defaults: dict[str, Any], **more: Any
+) -> Panel:
+    options = {"tooltip": {"mode": "multi", "sort": "none"}}
+    return panel("timeseries", title, description, queries, defaults, options=options, **more)
+
+
+def lay_out(*panels: Panel) -> list[Panel]:
+    """Number the panels, and place them left to right and top to bottom."""
+    placed: list[Panel] = []
+    x = y = 0
+    for number, each in enumerate(panels, 1):
+        size = each["gridPos"]
+        if x + size["w"] > _COLUMNS:
+            x, y = 0, y + placed[-1]["gridPos"]["h"]
+        placed.append({"id": number, **each, "gridPos": {"x": x, "y": y, **size}})
+        x += size["w"]
+    return placed

@@ -1,0 +1,1031 @@
+# Generated from deploy/generate/ by `make deploy-files`. Do not edit.
+apiVersion: 1
+groups:
+- name: probe-monitor
+  folder: probe-monitor
+  interval: 1m
+  rules:
+  - uid: ProbeMonitorFPRAboveBound
+    title: ProbeMonitorFPRAboveBound
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (
+            (
+              sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[15m]))
+              / on (cluster, namespace, job, probe, segment) group_left ()
+              (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[15m])) > 0)
+            )
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[15m])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[15m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[15m]))
+                )
+              )
+            ) > 6
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[5m])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[5m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[5m]))
+                )
+              )
+            ) > 2
+          )
+          or
+          (
+            (
+              sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[1h]))
+              / on (cluster, namespace, job, probe, segment) group_left ()
+              (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[1h])) > 0)
+            )
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[1h])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[1h]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[1h]))
+                )
+              )
+            ) > 6
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[5m])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[5m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[5m]))
+                )
+              )
+            ) > 2
+          )
+          or
+          (
+            (
+              sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[6h]))
+              / on (cluster, namespace, job, probe, segment) group_left ()
+              (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[6h])) > 0)
+            )
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[6h])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[6h]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[6h]))
+                )
+              )
+            ) > 6
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[30m])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[30m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[30m]))
+                )
+              )
+            ) > 2
+          )
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 1m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: critical
+    annotations:
+      summary: The false-positive rate of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} at target {{ $labels.target_fpr }} is above its bound
+      description: '{{ $values.A.Value | humanizePercentage }} of recent known negatives raised an alarm. The calibration no longer fits the traffic.'
+      runbook_url: docs/alerts.md#probemonitorfprabovebound
+  - uid: ProbeMonitorAlarmRateHigh
+    title: ProbeMonitorAlarmRateHigh
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (
+            (
+              sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m]))
+              / on (cluster, namespace, job, probe, segment) group_left ()
+              (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[15m])) > 0)
+            )
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[15m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[15m]))
+                )
+              )
+            ) > 6
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[5m])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[5m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[5m]))
+                )
+              )
+            ) > 2
+          )
+          or
+          (
+            (
+              sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h]))
+              / on (cluster, namespace, job, probe, segment) group_left ()
+              (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[1h])) > 0)
+            )
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[1h]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[1h]))
+                )
+              )
+            ) > 6
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[5m])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[5m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[5m]))
+                )
+              )
+            ) > 2
+          )
+          or
+          (
+            (
+              sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h]))
+              / on (cluster, namespace, job, probe, segment) group_left ()
+              (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[6h])) > 0)
+            )
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[6h]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[6h]))
+                )
+              )
+            ) > 6
+            and (
+              2 * (
+                sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[30m])))
+                - sqrt(
+                  max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[30m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[30m]))
+                )
+              )
+            ) > 2
+          )
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 5m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} at target {{ $labels.target_fpr }} raises more alarms than negatives explain'
+      description: '{{ $values.A.Value | humanizePercentage }} of recent records raised an alarm, known positives aside. These may be real detections.'
+      runbook_url: docs/alerts.md#probemonitoralarmratehigh
+  - uid: ProbeMonitorAlarmRateLow
+    title: ProbeMonitorAlarmRateLow
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (
+            (
+              sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m]))
+              / on (cluster, namespace, job, probe, segment) group_left ()
+              (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[15m])) > 0)
+            )
+            and (
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[15m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[15m]))
+                )
+                - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m])))
+              )
+              unless on (cluster, namespace, job, probe, segment, target_fpr) (
+                sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[15m]))
+                < on (cluster, namespace, job, probe, segment, truth) group_left ()
+                sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[15m]))
+              )
+            ) > 8.5
+            and (
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[5m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[5m]))
+                )
+                - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[5m])))
+              )
+              unless on (cluster, namespace, job, probe, segment, target_fpr) (
+                sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[5m]))
+                < on (cluster, namespace, job, probe, segment, truth) group_left ()
+                sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[5m]))
+              )
+            ) > 2
+          )
+          or
+          (
+            (
+              sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h]))
+              / on (cluster, namespace, job, probe, segment) group_left ()
+              (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[1h])) > 0)
+            )
+            and (
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[1h]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[1h]))
+                )
+                - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h])))
+              )
+              unless on (cluster, namespace, job, probe, segment, target_fpr) (
+                sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[1h]))
+                < on (cluster, namespace, job, probe, segment, truth) group_left ()
+                sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[1h]))
+              )
+            ) > 8.5
+            and (
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[5m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[5m]))
+                )
+                - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[5m])))
+              )
+              unless on (cluster, namespace, job, probe, segment, target_fpr) (
+                sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[5m]))
+                < on (cluster, namespace, job, probe, segment, truth) group_left ()
+                sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[5m]))
+              )
+            ) > 2
+          )
+          or
+          (
+            (
+              sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h]))
+              / on (cluster, namespace, job, probe, segment) group_left ()
+              (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[6h])) > 0)
+            )
+            and (
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[6h]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[6h]))
+                )
+                - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h])))
+              )
+              unless on (cluster, namespace, job, probe, segment, target_fpr) (
+                sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[6h]))
+                < on (cluster, namespace, job, probe, segment, truth) group_left ()
+                sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[6h]))
+              )
+            ) > 8.5
+            and (
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[30m]))
+                  * on (cluster, namespace, job, probe, segment) group_left ()
+                  sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[30m]))
+                )
+                - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[30m])))
+              )
+              unless on (cluster, namespace, job, probe, segment, target_fpr) (
+                sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[30m]))
+                < on (cluster, namespace, job, probe, segment, truth) group_left ()
+                sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[30m]))
+              )
+            ) > 2
+          )
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 5m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} at target {{ $labels.target_fpr }} raises fewer alarms than negatives alone would'
+      description: '{{ $values.A.Value | humanizePercentage }} of recent records raised an alarm, known positives aside. The probe may have gone blind.'
+      runbook_url: docs/alerts.md#probemonitoralarmratelow
+  - uid: ProbeMonitorDriftInKnownNegatives
+    title: ProbeMonitorDriftInKnownNegatives
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          max by (cluster, namespace, job, probe, segment, truth, direction) (max_over_time(probe_monitor_drift_active{truth="negative"}[5m])) > 0
+          or
+          sum by (cluster, namespace, job, probe, segment, truth, direction) (increase(probe_monitor_drift_incidents_total{truth="negative"}[5m])) > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: critical
+    annotations:
+      summary: Known negatives of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} have drifted {{ $labels.direction }}
+      description: They no longer look like the calibration, so its guarantee does not hold.
+      runbook_url: docs/alerts.md#probemonitordriftinknownnegatives
+  - uid: ProbeMonitorDriftInUnlabelled
+    title: ProbeMonitorDriftInUnlabelled
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          max by (cluster, namespace, job, probe, segment, truth, direction) (max_over_time(probe_monitor_drift_active{truth="unknown"}[5m])) > 0
+          or
+          sum by (cluster, namespace, job, probe, segment, truth, direction) (increase(probe_monitor_drift_incidents_total{truth="unknown"}[5m])) > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: Unlabelled traffic of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} has drifted {{ $labels.direction }}
+      description: Either the negatives have shifted, or the traffic holds more positives than max_positive_rate allows for.
+      runbook_url: docs/alerts.md#probemonitordriftinunlabelled
+  - uid: ProbeMonitorNoMargins
+    title: ProbeMonitorNoMargins
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (cluster, namespace, job, probe) (increase(probe_monitor_scored_total[10m])) == 0
+          and
+          group by (cluster, namespace, job, probe) (probe_monitor_scored_total)
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 5m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: No margin has been scored for {{ $labels.probe }}
+      description: The scorer is running, but no replica has committed a claim for this probe.
+      runbook_url: docs/alerts.md#probemonitornomargins
+  - uid: ProbeMonitorAbsent
+    title: ProbeMonitorAbsent
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (
+            group by (cluster, namespace, job) (last_over_time(probe_monitor_scored_total[6h]))
+            unless
+            group by (cluster, namespace, job) (probe_monitor_scored_total)
+          )
+          or
+          max by (cluster, namespace, job) (up{job=~".*probe-monitor(.*-scorer)?"}) == 0
+          or on ()
+          absent(probe_monitor_scored_total)
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 5m
+    noDataState: OK
+    execErrState: Error
+    labels:
+      severity: critical
+    annotations:
+      summary: No scorer is reporting{{ if $labels.job }} for job {{ $labels.job }}{{ end }}
+      description: Either margins are not being scored, or the scorer is not being scraped. No rate alert can fire meanwhile.
+      runbook_url: docs/alerts.md#probemonitorabsent
+  - uid: ProbeMonitorWatchAbsent
+    title: ProbeMonitorWatchAbsent
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          (
+            group by (cluster, namespace, job) (last_over_time(probe_monitor_drift_active[6h]))
+            unless
+            group by (cluster, namespace, job) (probe_monitor_drift_active)
+          )
+          or
+          max by (cluster, namespace, job) (up{job=~".*probe-monitor.*-watch"}) == 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 10m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: No drift monitor is reporting for job {{ $labels.job }}
+      description: No drift alert can fire meanwhile. Scoring is not affected.
+      runbook_url: docs/alerts.md#probemonitorwatchabsent
+  - uid: ProbeMonitorWatchStalled
+    title: ProbeMonitorWatchStalled
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          group by (cluster, namespace, job) (
+            probe_monitor_drift_active
+            and on (cluster, namespace, probe)
+            increase(probe_monitor_scored_total[10m]) > 0
+          )
+          and
+          max by (cluster, namespace, job) (changes(probe_monitor_last_commit_timestamp_seconds[10m])) == 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 10m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: The drift monitor of job {{ $labels.job }} reads no claims
+      description: Its probes are being scored, but not checked for drift.
+      runbook_url: docs/alerts.md#probemonitorwatchstalled
+  - uid: ProbeMonitorWatchSkipping
+    title: ProbeMonitorWatchSkipping
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: sum by (cluster, namespace, job, reason) (increase(probe_monitor_drift_skipped_total[5m])) > 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 15m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: 'The drift monitor keeps skipping claims: {{ $labels.reason }}'
+      description: '{{ $values.A.Value | printf "%.0f" }} claims of the last 5 minutes were not checked for drift.'
+      runbook_url: docs/alerts.md#probemonitorwatchskipping
+  - uid: ProbeMonitorLagGrowing
+    title: ProbeMonitorLagGrowing
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          min_over_time((sum by (cluster, namespace, job, topic) (
+            max by (cluster, namespace, job, topic, partition) (probe_monitor_consumer_lag_records)
+          ))[5m:30s]) > 1000
+          > max_over_time((sum by (cluster, namespace, job, topic) (
+            max by (cluster, namespace, job, topic, partition) (probe_monitor_consumer_lag_records)
+          ))[5m:30s] offset 10m)
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 10m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.job }} is falling behind on {{ $labels.topic }}'
+      description: At least {{ $values.A.Value | printf "%.0f" }} records are waiting, and the backlog keeps growing.
+      runbook_url: docs/alerts.md#probemonitorlaggrowing
+  - uid: ProbeMonitorRecordsExpired
+    title: ProbeMonitorRecordsExpired
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (cluster, namespace, job, topic) (
+            (
+              probe_monitor_expired_records_total > 0
+              unless
+              last_over_time(probe_monitor_expired_records_total[6h] offset 30m)
+            )
+            or
+            increase(probe_monitor_expired_records_total[30m]) > 0
+          )
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 0s
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: Records of {{ $labels.topic }} expired before {{ $labels.job }} read them
+      description: About {{ $values.A.Value | printf "%.0f" }} records were lost to the topic's retention.
+      runbook_url: docs/alerts.md#probemonitorrecordsexpired
+  - uid: ProbeMonitorRejects
+    title: ProbeMonitorRejects
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          sum by (cluster, namespace, job, probe, reason) (increase(probe_monitor_rejected_total[15m])) > 5
+          unless
+          sum by (cluster, namespace, job, probe, reason) (increase(probe_monitor_rejected_total[15m]))
+          < on (cluster, namespace, job) group_left ()
+          0.001 * sum by (cluster, namespace, job) (increase(probe_monitor_scored_total[15m]))
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 5m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: 'Messages{{ if $labels.probe }} for {{ $labels.probe }}{{ end }} are being rejected: {{ $labels.reason }}'
+      description: '{{ $values.A.Value | printf "%.0f" }} messages of the last 15 minutes got no claim. They are in the rejects topic.'
+      runbook_url: docs/alerts.md#probemonitorrejects
+  - uid: ProbeMonitorReloadFailed
+    title: ProbeMonitorReloadFailed
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: min by (cluster, namespace, job, instance) (probe_monitor_config_last_reload_successful) == 0
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 5m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }} refused a new configuration or calibration'
+      description: It still runs on the old one, and would not survive a restart.
+      runbook_url: docs/alerts.md#probemonitorreloadfailed
+  - uid: ProbeMonitorCalibrationMismatch
+    title: ProbeMonitorCalibrationMismatch
+    condition: C
+    data:
+    - refId: A
+      datasourceUid: prometheus
+      relativeTimeRange:
+        from: 600
+        to: 0
+      model:
+        refId: A
+        expr: |-
+          count by (cluster, namespace, job, probe, segment) (
+            group by (cluster, namespace, job, probe, segment, calibration_id) (probe_monitor_calibration_info)
+          ) > 1
+        instant: true
+        range: false
+    - refId: B
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: B
+        type: math
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+    - refId: C
+      datasourceUid: __expr__
+      relativeTimeRange:
+        from: 0
+        to: 0
+      model:
+        refId: C
+        type: threshold
+        expression: B
+        conditions:
+        - evaluator:
+            type: gt
+            params:
+            - 0
+    for: 15m
+    noDataState: OK
+    execErrState: OK
+    labels:
+      severity: warning
+    annotations:
+      summary: Replicas hold different calibrations of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }}
+      description: '{{ $values.A.Value | printf "%.0f" }} calibrations are in use, so a margin''s verdict depends on its partition.'
+      runbook_url: docs/alerts.md#probemonitorcalibrationmismatch

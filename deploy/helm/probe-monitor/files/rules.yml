@@ -1,0 +1,450 @@
+# Generated from deploy/generate/ by `make deploy-files`. Do not edit.
+groups:
+- name: probe-monitor
+  rules:
+  - record: probe_monitor:fpr:ratio15m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[15m]))
+      / on (cluster, namespace, job, probe, segment) group_left ()
+      (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[15m])) > 0)
+  - record: probe_monitor:fpr:ratio1h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[1h]))
+      / on (cluster, namespace, job, probe, segment) group_left ()
+      (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[1h])) > 0)
+  - record: probe_monitor:fpr:ratio6h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[6h]))
+      / on (cluster, namespace, job, probe, segment) group_left ()
+      (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[6h])) > 0)
+  - record: probe_monitor:alarm_rate:ratio15m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m]))
+      / on (cluster, namespace, job, probe, segment) group_left ()
+      (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[15m])) > 0)
+  - record: probe_monitor:alarm_rate:ratio1h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h]))
+      / on (cluster, namespace, job, probe, segment) group_left ()
+      (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[1h])) > 0)
+  - record: probe_monitor:alarm_rate:ratio6h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h]))
+      / on (cluster, namespace, job, probe, segment) group_left ()
+      (sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[6h])) > 0)
+  - record: probe_monitor:fpr_excess:sigmas15m
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[15m])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[15m]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[15m]))
+        )
+      )
+  - record: probe_monitor:fpr_excess:sigmas5m
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[5m])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[5m]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[5m]))
+        )
+      )
+  - record: probe_monitor:fpr_excess:sigmas1h
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[1h])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[1h]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[1h]))
+        )
+      )
+  - record: probe_monitor:fpr_excess:sigmas6h
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[6h])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[6h]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[6h]))
+        )
+      )
+  - record: probe_monitor:fpr_excess:sigmas30m
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[30m])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[30m]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth="negative"}[30m]))
+        )
+      )
+  - record: probe_monitor:alarm_excess:sigmas15m
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[15m]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[15m]))
+        )
+      )
+  - record: probe_monitor:alarm_excess:sigmas5m
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[5m])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[5m]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[5m]))
+        )
+      )
+  - record: probe_monitor:alarm_excess:sigmas1h
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[1h]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[1h]))
+        )
+      )
+  - record: probe_monitor:alarm_excess:sigmas6h
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[6h]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[6h]))
+        )
+      )
+  - record: probe_monitor:alarm_excess:sigmas30m
+    expr: |-
+      2 * (
+        sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[30m])))
+        - sqrt(
+          max by (cluster, namespace, job, probe, segment, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[30m]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[30m]))
+        )
+      )
+  - record: probe_monitor:alarm_shortfall:sigmas15m
+    expr: |-
+      2 * (
+        sqrt(
+          min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[15m]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[15m]))
+        )
+        - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m])))
+      )
+      unless on (cluster, namespace, job, probe, segment, target_fpr) (
+        sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[15m]))
+        < on (cluster, namespace, job, probe, segment, truth) group_left ()
+        sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[15m]))
+      )
+  - record: probe_monitor:alarm_shortfall:sigmas5m
+    expr: |-
+      2 * (
+        sqrt(
+          min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[5m]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[5m]))
+        )
+        - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[5m])))
+      )
+      unless on (cluster, namespace, job, probe, segment, target_fpr) (
+        sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[5m]))
+        < on (cluster, namespace, job, probe, segment, truth) group_left ()
+        sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[5m]))
+      )
+  - record: probe_monitor:alarm_shortfall:sigmas1h
+    expr: |-
+      2 * (
+        sqrt(
+          min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[1h]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[1h]))
+        )
+        - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h])))
+      )
+      unless on (cluster, namespace, job, probe, segment, target_fpr) (
+        sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[1h]))
+        < on (cluster, namespace, job, probe, segment, truth) group_left ()
+        sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[1h]))
+      )
+  - record: probe_monitor:alarm_shortfall:sigmas6h
+    expr: |-
+      2 * (
+        sqrt(
+          min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[6h]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[6h]))
+        )
+        - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h])))
+      )
+      unless on (cluster, namespace, job, probe, segment, target_fpr) (
+        sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[6h]))
+        < on (cluster, namespace, job, probe, segment, truth) group_left ()
+        sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[6h]))
+      )
+  - record: probe_monitor:alarm_shortfall:sigmas30m
+    expr: |-
+      2 * (
+        sqrt(
+          min by (cluster, namespace, job, probe, segment, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[30m]))
+          * on (cluster, namespace, job, probe, segment) group_left ()
+          sum by (cluster, namespace, job, probe, segment) (increase(probe_monitor_scored_total{truth!="positive"}[30m]))
+        )
+        - sqrt(sum by (cluster, namespace, job, probe, segment, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[30m])))
+      )
+      unless on (cluster, namespace, job, probe, segment, target_fpr) (
+        sum by (cluster, namespace, job, probe, segment, target_fpr, truth) (count_over_time(probe_monitor_alarms_total{truth!="positive"}[30m]))
+        < on (cluster, namespace, job, probe, segment, truth) group_left ()
+        sum by (cluster, namespace, job, probe, segment, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[30m]))
+      )
+  - alert: ProbeMonitorFPRAboveBound
+    expr: |-
+      (
+        probe_monitor:fpr:ratio15m
+        and probe_monitor:fpr_excess:sigmas15m > 6
+        and probe_monitor:fpr_excess:sigmas5m > 2
+      )
+      or
+      (
+        probe_monitor:fpr:ratio1h
+        and probe_monitor:fpr_excess:sigmas1h > 6
+        and probe_monitor:fpr_excess:sigmas5m > 2
+      )
+      or
+      (
+        probe_monitor:fpr:ratio6h
+        and probe_monitor:fpr_excess:sigmas6h > 6
+        and probe_monitor:fpr_excess:sigmas30m > 2
+      )
+    for: 1m
+    labels:
+      severity: critical
+    annotations:
+      summary: The false-positive rate of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} at target {{ $labels.target_fpr }} is above its bound
+      description: '{{ $value | humanizePercentage }} of recent known negatives raised an alarm. The calibration no longer fits the traffic.'
+      runbook_url: docs/alerts.md#probemonitorfprabovebound
+  - alert: ProbeMonitorAlarmRateHigh
+    expr: |-
+      (
+        probe_monitor:alarm_rate:ratio15m
+        and probe_monitor:alarm_excess:sigmas15m > 6
+        and probe_monitor:alarm_excess:sigmas5m > 2
+      )
+      or
+      (
+        probe_monitor:alarm_rate:ratio1h
+        and probe_monitor:alarm_excess:sigmas1h > 6
+        and probe_monitor:alarm_excess:sigmas5m > 2
+      )
+      or
+      (
+        probe_monitor:alarm_rate:ratio6h
+        and probe_monitor:alarm_excess:sigmas6h > 6
+        and probe_monitor:alarm_excess:sigmas30m > 2
+      )
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} at target {{ $labels.target_fpr }} raises more alarms than negatives explain'
+      description: '{{ $value | humanizePercentage }} of recent records raised an alarm, known positives aside. These may be real detections.'
+      runbook_url: docs/alerts.md#probemonitoralarmratehigh
+  - alert: ProbeMonitorAlarmRateLow
+    expr: |-
+      (
+        probe_monitor:alarm_rate:ratio15m
+        and probe_monitor:alarm_shortfall:sigmas15m > 8.5
+        and probe_monitor:alarm_shortfall:sigmas5m > 2
+      )
+      or
+      (
+        probe_monitor:alarm_rate:ratio1h
+        and probe_monitor:alarm_shortfall:sigmas1h > 8.5
+        and probe_monitor:alarm_shortfall:sigmas5m > 2
+      )
+      or
+      (
+        probe_monitor:alarm_rate:ratio6h
+        and probe_monitor:alarm_shortfall:sigmas6h > 8.5
+        and probe_monitor:alarm_shortfall:sigmas30m > 2
+      )
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} at target {{ $labels.target_fpr }} raises fewer alarms than negatives alone would'
+      description: '{{ $value | humanizePercentage }} of recent records raised an alarm, known positives aside. The probe may have gone blind.'
+      runbook_url: docs/alerts.md#probemonitoralarmratelow
+  - alert: ProbeMonitorDriftInKnownNegatives
+    expr: |-
+      max by (cluster, namespace, job, probe, segment, truth, direction) (max_over_time(probe_monitor_drift_active{truth="negative"}[5m])) > 0
+      or
+      sum by (cluster, namespace, job, probe, segment, truth, direction) (increase(probe_monitor_drift_incidents_total{truth="negative"}[5m])) > 0
+    for: 0s
+    labels:
+      severity: critical
+    annotations:
+      summary: Known negatives of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} have drifted {{ $labels.direction }}
+      description: They no longer look like the calibration, so its guarantee does not hold.
+      runbook_url: docs/alerts.md#probemonitordriftinknownnegatives
+  - alert: ProbeMonitorDriftInUnlabelled
+    expr: |-
+      max by (cluster, namespace, job, probe, segment, truth, direction) (max_over_time(probe_monitor_drift_active{truth="unknown"}[5m])) > 0
+      or
+      sum by (cluster, namespace, job, probe, segment, truth, direction) (increase(probe_monitor_drift_incidents_total{truth="unknown"}[5m])) > 0
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: Unlabelled traffic of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }} has drifted {{ $labels.direction }}
+      description: Either the negatives have shifted, or the traffic holds more positives than max_positive_rate allows for.
+      runbook_url: docs/alerts.md#probemonitordriftinunlabelled
+  - alert: ProbeMonitorNoMargins
+    expr: |-
+      sum by (cluster, namespace, job, probe) (increase(probe_monitor_scored_total[10m])) == 0
+      and
+      group by (cluster, namespace, job, probe) (probe_monitor_scored_total)
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: No margin has been scored for {{ $labels.probe }}
+      description: The scorer is running, but no replica has committed a claim for this probe.
+      runbook_url: docs/alerts.md#probemonitornomargins
+  - alert: ProbeMonitorAbsent
+    expr: |-
+      (
+        group by (cluster, namespace, job) (last_over_time(probe_monitor_scored_total[6h]))
+        unless
+        group by (cluster, namespace, job) (probe_monitor_scored_total)
+      )
+      or
+      max by (cluster, namespace, job) (up{job=~".*probe-monitor(.*-scorer)?"}) == 0
+      or on ()
+      absent(probe_monitor_scored_total)
+    for: 5m
+    labels:
+      severity: critical
+    annotations:
+      summary: No scorer is reporting{{ if $labels.job }} for job {{ $labels.job }}{{ end }}
+      description: Either margins are not being scored, or the scorer is not being scraped. No rate alert can fire meanwhile.
+      runbook_url: docs/alerts.md#probemonitorabsent
+  - alert: ProbeMonitorWatchAbsent
+    expr: |-
+      (
+        group by (cluster, namespace, job) (last_over_time(probe_monitor_drift_active[6h]))
+        unless
+        group by (cluster, namespace, job) (probe_monitor_drift_active)
+      )
+      or
+      max by (cluster, namespace, job) (up{job=~".*probe-monitor.*-watch"}) == 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: No drift monitor is reporting for job {{ $labels.job }}
+      description: No drift alert can fire meanwhile. Scoring is not affected.
+      runbook_url: docs/alerts.md#probemonitorwatchabsent
+  - alert: ProbeMonitorWatchStalled
+    expr: |-
+      group by (cluster, namespace, job) (
+        probe_monitor_drift_active
+        and on (cluster, namespace, probe)
+        increase(probe_monitor_scored_total[10m]) > 0
+      )
+      and
+      max by (cluster, namespace, job) (changes(probe_monitor_last_commit_timestamp_seconds[10m])) == 0
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: The drift monitor of job {{ $labels.job }} reads no claims
+      description: Its probes are being scored, but not checked for drift.
+      runbook_url: docs/alerts.md#probemonitorwatchstalled
+  - alert: ProbeMonitorWatchSkipping
+    expr: sum by (cluster, namespace, job, reason) (increase(probe_monitor_drift_skipped_total[5m])) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: 'The drift monitor keeps skipping claims: {{ $labels.reason }}'
+      description: '{{ $value | printf "%.0f" }} claims of the last 5 minutes were not checked for drift.'
+      runbook_url: docs/alerts.md#probemonitorwatchskipping
+  - alert: ProbeMonitorLagGrowing
+    expr: |-
+      min_over_time((sum by (cluster, namespace, job, topic) (
+        max by (cluster, namespace, job, topic, partition) (probe_monitor_consumer_lag_records)
+      ))[5m:30s]) > 1000
+      > max_over_time((sum by (cluster, namespace, job, topic) (
+        max by (cluster, namespace, job, topic, partition) (probe_monitor_consumer_lag_records)
+      ))[5m:30s] offset 10m)
+    for: 10m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.job }} is falling behind on {{ $labels.topic }}'
+      description: At least {{ $value | printf "%.0f" }} records are waiting, and the backlog keeps growing.
+      runbook_url: docs/alerts.md#probemonitorlaggrowing
+  - alert: ProbeMonitorRecordsExpired
+    expr: |-
+      sum by (cluster, namespace, job, topic) (
+        (
+          probe_monitor_expired_records_total > 0
+          unless
+          last_over_time(probe_monitor_expired_records_total[6h] offset 30m)
+        )
+        or
+        increase(probe_monitor_expired_records_total[30m]) > 0
+      )
+    for: 0s
+    labels:
+      severity: warning
+    annotations:
+      summary: Records of {{ $labels.topic }} expired before {{ $labels.job }} read them
+      description: About {{ $value | printf "%.0f" }} records were lost to the topic's retention.
+      runbook_url: docs/alerts.md#probemonitorrecordsexpired
+  - alert: ProbeMonitorRejects
+    expr: |-
+      sum by (cluster, namespace, job, probe, reason) (increase(probe_monitor_rejected_total[15m])) > 5
+      unless
+      sum by (cluster, namespace, job, probe, reason) (increase(probe_monitor_rejected_total[15m]))
+      < on (cluster, namespace, job) group_left ()
+      0.001 * sum by (cluster, namespace, job) (increase(probe_monitor_scored_total[15m]))
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: 'Messages{{ if $labels.probe }} for {{ $labels.probe }}{{ end }} are being rejected: {{ $labels.reason }}'
+      description: '{{ $value | printf "%.0f" }} messages of the last 15 minutes got no claim. They are in the rejects topic.'
+      runbook_url: docs/alerts.md#probemonitorrejects
+  - alert: ProbeMonitorReloadFailed
+    expr: min by (cluster, namespace, job, instance) (probe_monitor_config_last_reload_successful) == 0
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: '{{ $labels.instance }} refused a new configuration or calibration'
+      description: It still runs on the old one, and would not survive a restart.
+      runbook_url: docs/alerts.md#probemonitorreloadfailed
+  - alert: ProbeMonitorCalibrationMismatch
+    expr: |-
+      count by (cluster, namespace, job, probe, segment) (
+        group by (cluster, namespace, job, probe, segment, calibration_id) (probe_monitor_calibration_info)
+      ) > 1
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Replicas hold different calibrations of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }}
+      description: '{{ $value | printf "%.0f" }} calibrations are in use, so a margin''s verdict depends on its partition.'
+      runbook_url: docs/alerts.md#probemonitorcalibrationmismatch

@@ -1,0 +1,30 @@
+{{- if .Values.prometheusRule.enabled }}
+{{- $settings := .Values.prometheusRule }}
+{{- /* Read as a file, so that Helm leaves the alerts' own templates alone. */}}
+{{- $group := first (.Files.Get "files/rules.yml" | fromYaml).groups }}
+{{- $unknown := $settings.disabledAlerts }}
+{{- $rules := list }}
+{{- range $rule := $group.rules }}
+  {{- with $rule.annotations }}
+    {{- $_ := set . "runbook_url" (printf "%s#%s" $settings.runbookUrl (lower $rule.alert)) }}
+  {{- end }}
+  {{- if has $rule.alert $settings.disabledAlerts }}
+    {{- $unknown = without $unknown $rule.alert }}
+  {{- else }}
+    {{- $rules = append $rules $rule }}
+  {{- end }}
+{{- end }}
+{{- if $unknown }}
+{{- fail (printf "prometheusRule.disabledAlerts: there is no alert %s" (join ", " $unknown)) }}
+{{- end }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "probe-monitor.fullname" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- merge dict $settings.labels (include "probe-monitor.labels" . | fromYaml) | toYaml | nindent 4 }}
+spec:
+  groups:
+    {{- set $group "rules" $rules | list | toYaml | nindent 4 }}
+{{- end }}

@@ -1,0 +1,82 @@
+image:
+  # Build the Dockerfile and push the image where the cluster can pull it.
+  repository: probe-monitor
+  # Empty: the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+fullnameOverride: ""
+
+# The daemons' configuration file (docs/configuration.md), less `http` and `drift`, which the chart
+# sets. A change under `probes` reloads in place; any other change replaces the pods.
+config:
+  kafka:
+    bootstrap_servers: kafka:9092
+  # Calibration paths are relative to the folder that `calibrations` provides. Left empty, this is:
+  #   truthfulness: {calibration: truthfulness.json, target_fprs: [0.1, 0.01, 0.001]}
+  probes: {}
+
+# Set one of the three. With none, create the ConfigMap <fullname>-calibrations yourself.
+calibrations:
+  # File name to content: --set-file 'calibrations.files.truthfulness\.json=truthfulness.json'
+  files: {}
+  existingConfigMap: ""
+  # Any volume source, for more than the 1 MiB that a ConfigMap holds:
+  #   persistentVolumeClaim: {claimName: calibrations}
+  volume: {}
+
+# Each is {name: SECRET, key: KEY}. The chart mounts it and points the configuration at it.
+secrets:
+  password: {}  # kafka.sasl.password_file
+  ca: {}  # kafka.tls.ca_file
+  cert: {}  # kafka.tls.cert_file
+  key: {}  # kafka.tls.key_file
+
+scorer:
+  # Replicas beyond the margins topic's partition count stay idle.
+  replicas: 2
+  # Each daemon uses one core at most, so it needs no CPU limit.
+  resources:
+    requests: {cpu: 250m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+# Always one replica, because a detector must see all of its probe's claims.
+watch:
+  enabled: true
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 1Gi}
+
+# These apply to the pods of both daemons.
+env: []
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}
+priorityClassName: ""
+serviceAccountName: ""
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+
+# The next two need the Prometheus Operator. `labels` must match your Prometheus's selectors.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 15s
+
+# The rules cover every installation that the Prometheus scrapes: enable them in one release only.
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Where your team can read docs/alerts.md.
+  runbookUrl: docs/alerts.md
+  # Names of alerts to leave out.
+  disabledAlerts: []
