@@ -1,0 +1,25 @@
+import json
+
+import pytest
+
+from tests.deploy import tools
+from tests.deploy.timeline import Timeline
+
+
+@pytest.fixture
+def timeline(tmp_path):
+    return lambda minutes: Timeline(tmp_path, minutes)
+
+
+@pytest.fixture(scope="session", params=["prometheus", "grafana"])
+def rules(request, tmp_path_factory):
+    """The shipped rule file, then the queries of Grafana's rules in a file that promtool reads."""
+    if request.param == "prometheus":
+        return tools.RULES
+    converted = [
+        {"alert": rule["title"], "expr": rule["data"][0]["model"]["expr"], "for": rule["for"]}
+        for rule in tools.rules_in(tools.GRAFANA_RULES)
+    ]
+    path = tmp_path_factory.mktemp("grafana") / "rules.yml"
+    path.write_text(json.dumps({"groups": [{"name": "grafana", "rules": converted}]}))
+    return path

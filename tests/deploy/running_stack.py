@@ -1,0 +1,79 @@
+"""`make stack` as a child process, seen from outside."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+import time
+import urllib.parse
+import urllib.request
+
+from deploy.stack.__main__ import FEEDER, SERVERS
+from tests.support.samples import ROOT
+from tests.support.waiting import eventually, free_port
+
+COMMAND = [sys.executable, "-m", "deploy.stack"]
+
+
+def free_ports():
+    """The first of enough free ports in a row."""
+    while True:
+        ports = [free_port() for _ in range(0, len(SERVERS), 2)]
+        if ports[-1] - ports[0] == 2 * (len(ports) - 1):
+            return ports[0]
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+class RunningStack:
+    def __init__(self, folder):
+        first = free_ports()
+        self.ports = {name: first + number for number, name in enumerate(SERVERS)}
+        self._alerts, self._log = folder / "stdout", folder / "stderr"
+        with self._alerts.open("w") as alerts, self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                [*COMMAND, f"--port={first}", "--interval=1s", "--no-feeder"],
+                stdout=alerts,
+                stderr=log,
+                cwd=ROOT,
+                env=os.environ | {"JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1"},
+            )
+
+    def wait_until_scraped(self):
+        def is_ready():
+            assert self.process.poll() is None, self._log.read_text()
+            return "is ready" in self._log.read_text()
+
+        eventually(is_ready, timeout=240, what="the stack to start")
+        eventually(lambda: self.value("sum(up)") == 2, what="both daemons to be scraped")
+
+    def feed(self, sample):
+        broker = f"--bootstrap-servers=127.0.0.1:{self.ports['kafka']}"
+        command = [sys.executable, FEEDER, sample, "--once", "--rate=1000", broker]
+        subprocess.run(command, check=True, timeout=120)
+
+    def notified(self):
+        """(severity, name) of each alert that has reached the webhook as firing."""
+        return set(re.findall(r"^firing (\w+) ProbeMonitor(\w+):", self._alerts.read_text(), re.M))
+
+    def api(self, path, **parameters):
+        query = urllib.parse.urlencode(parameters)
+        url = f"http://127.0.0.1:{self.ports['prometheus']}/api/v1/{path}?{query}"
+        with urllib.request.urlopen(url, timeout=60) as reply:
+            return json.load(reply)["data"]
+
+    def query(self, expr):
+        return self.api("query", query=expr)["result"]
+
+    def query_range(self, expr):
+        now = time.time()
+        return self.api("query_range", query=expr, start=now - 300, end=now, step=5)["result"]
+
+    def value(self, expr):
+        found = self.query(expr)
+        return float(found[0]["value"][1]) if found else None

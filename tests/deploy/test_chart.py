@@ -1,0 +1,250 @@
+"""The Helm chart, rendered by Helm and checked against Kubernetes's schemas and our own."""
+
+import json
+import subprocess
+import tomllib
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from monitor import Calibration
+from monitor.files.settings import load_settings
+from tests.deploy import tools
+from tests.support.cli import probe_monitor
+from tests.support.samples import ROOT
+
+CHART = tools.DEPLOY / "helm/probe-monitor"
+SASL = {"mechanism": "SCRAM-SHA-512", "username": "monitor"}
+OPERATOR = {"serviceMonitor": {"enabled": True}, "prometheusRule": {"enabled": True}}
+EVERYTHING = {
+    "config": {
+        "kafka": {"bootstrap_servers": "a:9093,b:9093", "sasl": SASL, "max_message_bytes": 2**22},
+        "probes": {
+            "refusal": {
+                "calibration": "all.json",
+                "target_fprs": ["1%", 0.00001],
+                "segments": {"no": "no.json"},
+            }
+        },
+    },
+    "calibrations": {"volume": {"persistentVolumeClaim": {"claimName": "calibrations"}}},
+    "secrets": {
+        "password": {"name": "kafka-user", "key": "password"},
+        "ca": {"name": "cluster-ca", "key": "ca.crt"},
+        "cert": {"name": "kafka-user", "key": "user.crt"},
+        "key": {"name": "kafka-user", "key": "user.key"},
+    },
+    "image": {"tag": "123"},
+    "imagePullSecrets": [{"name": "registry"}],
+    "env": [{"name": "TZ", "value": "UTC"}],
+    "podAnnotations": {"team": "safety"},
+    "podLabels": {"team": "safety"},
+    "nodeSelector": {"pool": "cpu"},
+    "tolerations": [{"operator": "Exists"}],
+    "affinity": {"podAntiAffinity": {}},
+    "priorityClassName": "high",
+    "serviceAccountName": "monitor",
+}
+
+
+@pytest.fixture
+def helm(tmp_path):
+    def template(values, release="eu", check=True):
+        path = tmp_path / "values.json"
+        path.write_text(json.dumps(values))
+        return tools.run("helm", "template", release, CHART, "--values", path, check=check)
+
+    return template
+
+
+@pytest.fixture
+def render(helm):
+    def objects(values, **options):
+        found = filter(None, yaml.safe_load_all(helm(values, **options).stdout))
+        return {(each["kind"], each["metadata"]["name"]): each for each in found}
+
+    return objects
+
+
+def of_kind(objects, kind):
+    return [each for key, each in objects.items() if key[0] == kind]
+
+
+def mount(objects, root, outside):
+    """Lay out the scorer's volumes as the kubelet would, and return its configuration's path.
+
+    `outside` holds the files of the Secrets and claims that the chart only refers to.
+    """
+    pod = objects["Deployment", "eu-probe-monitor-scorer"]["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
+    volumes = {volume["name"]: volume for volume in pod["volumes"]}
+    for each in container["volumeMounts"]:
+        match volumes[each["name"]]:
+            case {"configMap": {"name": name}}:
+                files = objects["ConfigMap", name]["data"]
+            case {"persistentVolumeClaim": {"claimName": name}}:
+                files = outside[name]
+            case {"projected": {"sources": sources}}:
+                files = {
+                    item["path"]: outside[source["secret"]["name"]][item["key"]]
+                    for source in sources
+                    for item in source["secret"]["items"]
+                }
+        folder = root / each["mountPath"].lstrip("/")
+        (folder / "..data").mkdir(parents=True)
+        for name, text in files.items():
+            (folder / "..data" / name).write_text(text)
+            (folder / name).symlink_to(f"..data/{name}")
+    return root / container["args"][-1].lstrip("/")
+
+
+def test_the_chart_has_the_products_version_and_passes_lint():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert tools.load(CHART / "Chart.yaml")["appVersion"] == version
+    tools.run("helm", "lint", "--strict", CHART)
+
+
+@pytest.mark.parametrize("kubernetes", ["1.28", "1.34"])
+@pytest.mark.parametrize(
+    "values", [{"calibrations": {"files": {"truthfulness.json": "{}"}}}, EVERYTHING]
+)
+def test_strict_schema_validation(render, values, kubernetes):
+    objects = render(values)
+    assert {kind for kind, _ in objects} == {"ConfigMap", "Deployment", "Service"}
+    for each in objects.values():
+        kubernetes_validate.validate(each, kubernetes, strict=True)
+
+
+def test_strict_validation_would_notice_a_misspelt_field(render):
+    deployment = of_kind(render({"securityContext": {"readOnlyRoot": True}}), "Deployment")[0]
+    with pytest.raises(kubernetes_validate.ValidationError):
+        kubernetes_validate.validate(deployment, "1.34", strict=True)
+
+
+def test_the_default_configuration_passes_check_config(render, tmp_path, calibration_path):
+    files = {"truthfulness.json": calibration_path.read_text()}
+    config = mount(render({"calibrations": {"files": files}}), tmp_path, {})
+    result = probe_monitor("check-config", config)
+    assert result.returncode == 0, result.stderr
+
+
+def test_secrets_segments_and_tiny_targets_pass_check_config(render, tmp_path):
+    certificate, key, large = (tmp_path / name for name in ("certificate", "key", "large.json"))
+    request = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test"]
+    subprocess.run([*request, "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    Calibration.fit(range(100_000), probe_id="refusal").save(large)
+    outside = {
+        "calibrations": dict.fromkeys(["all.json", "no.json"], large.read_text()),
+        "cluster-ca": {"ca.crt": certificate.read_text()},
+        "kafka-user": {
+            "password": "secret",
+            "user.crt": certificate.read_text(),
+            "user.key": key.read_text(),
+        },
+    }
+    config = mount(render(EVERYTHING), tmp_path, outside)
+    result = probe_monitor("check-config", config)
+    assert result.returncode == 0, result.stderr
+    settings = load_settings(config)
+    assert set(settings.probes["refusal"].target_fprs) == {"0.01", "0.00001"}
+    assert settings.probes["refusal"].segments.keys() == {"no"}
+    assert settings.kafka.max_message_bytes == 2**22
+    assert settings.kafka.sasl.password_file.read_text() == "secret"
+    assert settings.kafka.tls.key_file.read_text() == key.read_text()
+
+
+def test_both_daemons_are_locked_down_probed_and_reachable(render):
+    objects = render({})
+    config = yaml.safe_load(objects["ConfigMap", "eu-probe-monitor-config"]["data"]["config.yaml"])
+    assert config["http"]["host"] == "0.0.0.0"
+    for name, command, section in [("scorer", "run", "http"), ("watch", "watch", "drift")]:
+        template = objects["Deployment", f"eu-probe-monitor-{name}"]["spec"]["template"]
+        pod, (container,) = template["spec"], template["spec"]["containers"]
+        assert container["args"][0] == command
+        assert container["ports"] == [{"name": "http", "containerPort": config[section]["port"]}]
+        assert container["livenessProbe"]["httpGet"]["path"] == "/-/healthy"
+        assert container["readinessProbe"]["httpGet"]["path"] == "/-/ready"
+        assert container["resources"]["limits"]["memory"]
+        assert container["securityContext"]["readOnlyRootFilesystem"]
+        assert not any("subPath" in each for each in container["volumeMounts"])
+        assert pod["securityContext"]["runAsNonRoot"]
+        assert pod["enableServiceLinks"] is False
+        assert pod["terminationGracePeriodSeconds"] > 15
+        selector = objects["Service", f"eu-probe-monitor-{name}"]["spec"]["selector"]
+        assert selector.items() <= template["metadata"]["labels"].items()
+        assert selector["app.kubernetes.io/component"] == name
+
+
+def test_two_drift_monitors_never_run_together(render):
+    watch = render({})["Deployment", "eu-probe-monitor-watch"]["spec"]
+    assert (watch["replicas"], watch["strategy"]) == (1, {"type": "Recreate"})
+    assert len(of_kind(render({"watch": {"enabled": False}}), "Deployment")) == 1
+
+
+def test_only_what_cannot_be_reloaded_replaces_the_pods(render):
+    def pods(calibration="old", targets=0.1, group="a"):
+        probes = {"p": {"calibration": "p.json", "target_fprs": [targets]}}
+        values = {
+            "config": {"kafka": {"group_id": group}, "probes": probes},
+            "calibrations": {"files": {"p.json": calibration}},
+        }
+        return [each["spec"]["template"] for each in of_kind(render(values), "Deployment")]
+
+    assert pods() == pods(calibration="new", targets=0.01)
+    assert pods() != pods(group="b")
+
+
+def test_the_operators_objects(render):
+    objects = render(OPERATOR)
+    (rule,), (monitor,) = of_kind(objects, "PrometheusRule"), of_kind(objects, "ServiceMonitor")
+    assert rule["spec"] == tools.load(tools.RULES)
+    for service in of_kind(objects, "Service"):
+        labels = service["metadata"]["labels"]
+        assert monitor["spec"]["selector"]["matchLabels"].items() <= labels.items()
+        assert monitor["spec"]["endpoints"][0]["port"] == service["spec"]["ports"][0]["name"]
+
+
+def test_alerts_can_be_left_out_and_linked_to_a_runbook(render):
+    left_out, url = "ProbeMonitorAlarmRateHigh", "https://wiki.example/alerts"
+    values = {"prometheusRule": {"enabled": True, "disabledAlerts": [left_out], "runbookUrl": url}}
+    (group,) = of_kind(render(values), "PrometheusRule")[0]["spec"]["groups"]
+    links = [rule["annotations"]["runbook_url"] for rule in group["rules"] if "alert" in rule]
+    assert links == [f"{url}#{name.lower()}" for name in tools.alerts() if name != left_out]
+
+
+@pytest.mark.parametrize("release", ["probe-monitor", "eu.1", "x" * 53])
+def test_names_fit_and_give_the_jobs_that_the_absence_alerts_look_for(render, timeline, release):
+    objects = render({"calibrations": {"files": {"truthfulness.json": "{}"}}}, release=release)
+    assert all(len(name) <= 63 and "." not in name for _, name in objects)
+    story = timeline(11)
+    story.scorer(1000)
+    for service in of_kind(objects, "Service"):
+        story.gauge("up", 0, job=service["metadata"]["name"])
+    story.expect_firing("Absent", "WatchAbsent")
+    story.play()
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"scorer": {"replica": 3}}, "replica"),
+        ({"watch": {"replicas": 2}}, "replicas"),
+        ({"config": {"http": {"port": 80}}}, "http"),
+        ({"config": {"probes": {"p": {"calibration": "p.json"}}}}, "target_fprs"),
+        ({"config": {"probes": {"p": {"calibration": "/p", "target_fprs": 0.1}}}}, "relative"),
+        ({"config": {"kafka": {"sasl": SASL | {"password": "x"}}}}, "secrets.password"),
+        ({"secrets": {"password": {"name": "a", "key": "b"}}}, "config.kafka.sasl"),
+        ({"secrets": {"ca": {"name": "a"}}}, "key"),
+        ({"calibrations": {"files": {"other.json": "{}"}}}, "needs truthfulness.json"),
+        ({"calibrations": {"files": {"truthfulness.json": "0" * (2**20 + 1)}}}, "1 MiB"),
+        ({"calibrations": {"existingConfigMap": "a", "volume": {"emptyDir": {}}}}, "only one"),
+        ({"serviceMonitor": {"interval": "5m"}}, "interval"),
+        ({"prometheusRule": {"enabled": True, "disabledAlerts": ["Typo"]}}, "no alert Typo"),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+def test_mistakes_are_refused_by_name(helm, values, message):
+    result = helm(values, check=False)
+    assert result.returncode
+    assert message in result.stderr

@@ -1,0 +1,147 @@
+"""Real Kafka, both daemons, Prometheus and Alertmanager, on the shipped rules as they are."""
+
+import math
+import re
+import socket
+import string
+import subprocess
+from dataclasses import dataclass
+
+import psutil
+import pytest
+
+from tests.deploy import tools
+from tests.deploy.running_stack import COMMAND, RunningStack, is_listening
+from tests.support.samples import ROOT
+from tests.support.waiting import eventually
+
+PAGES = {("critical", "FPRAboveBound"), ("critical", "DriftInKnownNegatives")}
+DASHBOARD = tools.load(tools.DASHBOARD)
+
+
+@dataclass
+class Healthy:
+    """What had been seen after the negatives, before the shift."""
+
+    notified: set
+    ever_active: list
+    fpr: float
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    stack = RunningStack(tmp_path_factory.mktemp("stack"))
+    try:
+        stack.wait_until_scraped()
+        yield stack
+    finally:
+        stack.process.terminate()
+        code = stack.process.wait(120)
+    assert code == 0
+    assert not any(map(is_listening, stack.ports.values()))
+
+
+@pytest.fixture(scope="module")
+def healthy(stack):
+    stack.feed("negatives")
+    eventually(lambda: stack.value("sum(probe_monitor_scored_total)") == 4000)
+    caught_up = 'sum(probe_monitor_consumer_lag_records{job="probe-monitor-watch"})'
+    eventually(lambda: stack.value(caught_up) == 0)
+    # Let the rules see all of it several times. An alert that is not even pending cannot come.
+    since = stack.value("vector(time())")
+    evaluated = "max(timestamp(probe_monitor:fpr:ratio1h))"
+    eventually(lambda: (stack.value(evaluated) or 0) > since + 5)
+    # Until the first scrape and the first margin, these two are rightly pending.
+    starting_up = 'alertname=~"ProbeMonitor(Absent|NoMargins)", alertstate="pending"'
+    ever = f"last_over_time(ALERTS[1h]) unless last_over_time(ALERTS{{{starting_up}}}[1h])"
+    fpr = stack.value('probe_monitor:fpr:ratio1h{target_fpr="0.01"}')
+    return Healthy(stack.notified(), stack.query(ever) + stack.query("ALERTS"), fpr)
+
+
+@pytest.fixture(scope="module")
+def shifted(stack, healthy):
+    stack.feed("negated")
+    eventually(lambda: stack.value("sum(probe_monitor_scored_total)") == 5000)
+    return stack
+
+
+def test_the_samples_negatives_raise_no_alert(healthy):
+    assert healthy.notified == set()
+    assert healthy.ever_active == []
+    assert healthy.fpr == pytest.approx(27 / 4000, rel=0.05)
+
+
+def test_everything_listens_on_loopback(stack):
+    family = [psutil.Process(stack.process.pid)]
+    family += family[0].children(recursive=True)
+    addresses = {
+        (connection.laddr.ip.removeprefix("::ffff:"), connection.laddr.port)
+        for process in family
+        for connection in process.net_connections()
+        if connection.status in (psutil.CONN_LISTEN, psutil.CONN_NONE)
+    }
+    assert addresses == {("127.0.0.1", port) for port in stack.ports.values()}
+
+
+@pytest.fixture(scope="module")
+def variables(shifted):
+    """The dashboard's variables, each set to its first choice as Grafana would list them."""
+    chosen = {"__rate_interval": "1m"}
+    for variable in DASHBOARD["templating"]["list"]:
+        if "allValue" in variable:
+            chosen[variable["name"]] = variable["allValue"]
+        elif variable["type"] == "query":
+            series, label = re.fullmatch(r"label_values\((.+), (\w+)\)", variable["query"]).groups()
+            match = {"match[]": string.Template(series).substitute(chosen)}
+            chosen[variable["name"]] = shifted.api(f"label/{label}/values", **match)[0]
+        elif "current" in variable:
+            chosen[variable["name"]] = variable["current"]["value"]
+    return chosen
+
+
+@pytest.mark.parametrize(
+    "panel",
+    [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"],
+    ids=lambda panel: panel["title"],
+)
+def test_every_query_of_a_panel_returns_numbers(shifted, variables, panel):
+    assert panel["targets"]
+    for target in panel["targets"]:
+        expr = string.Template(target["expr"]).substitute(variables)
+        found = shifted.query(expr) if target["instant"] else shifted.query_range(expr)
+        samples = [each for series in found for each in series.get("values") or [series["value"]]]
+        assert samples, expr
+        assert all(math.isfinite(float(value)) for _, value in samples), expr
+
+
+def test_every_selector_in_the_rules_matches_a_real_series(shifted):
+    selectors = {
+        selector
+        for rule in tools.rules_in(tools.RULES)
+        for selector in re.findall(r"(?:probe_monitor[\w:]+|\bup\b)(?:\{.*?\})?", rule["expr"])
+    }
+    assert len(selectors) > 30
+    assert [selector for selector in selectors if not shifted.query(selector)] == []
+
+
+def test_the_negated_set_pages_for_the_fpr_and_for_drift(shifted):
+    eventually(lambda: shifted.notified() >= PAGES, timeout=180, what="the pages")
+    assert shifted.notified() == PAGES
+
+
+def test_every_rule_evaluates_and_grafanas_queries_agree(shifted):
+    (group,) = shifted.api("rules")["groups"]
+    assert [rule["health"] for rule in group["rules"]] == ["ok"] * len(tools.rules_in(tools.RULES))
+    for rule in tools.rules_in(tools.GRAFANA_RULES):
+        in_grafana = shifted.query(rule["data"][0]["model"]["expr"])
+        assert len(in_grafana) == len(shifted.query(f'ALERTS{{alertname="{rule["title"]}"}}'))
+
+
+def test_a_busy_port_is_refused():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = subprocess.run(
+            [*COMMAND, f"--port={port}"], cwd=ROOT, capture_output=True, text=True, timeout=60
+        )
+    assert result.returncode == 1
+    assert f"cannot use port {port}" in result.stderr

@@ -1,0 +1,122 @@
+"""Series as the daemons export them, one scrape a minute, played through `promtool test rules`."""
+
+import json
+from fractions import Fraction
+
+import numpy as np
+
+from monitor.core import conformal
+from tests.deploy import tools
+
+PREFIX = "ProbeMonitor"
+
+
+def bounds(target, negatives=4000):
+    rank = conformal.rank(negatives, Fraction(target))
+    return conformal.fpr_bounds(np.arange(float(negatives)), rank)
+
+
+class Timeline:
+    """Wherever a value may change over time, it is a number or `{from this minute on: value}`."""
+
+    def __init__(self, folder, minutes):
+        self.folder, self.minutes = folder, minutes
+        self._random = np.random.default_rng(0)
+        self._series = {}
+        self._queries = []
+        self._notifications = []
+
+    def _each_minute(self, value):
+        if not isinstance(value, dict):
+            return np.broadcast_to(value, self.minutes + 1)
+        values = np.zeros(self.minutes + 1)
+        for minute, level in value.items():
+            values[minute:] = level
+        return values
+
+    def gauge(self, name, value, *, start=0, stop=None, gap=(), **labels):
+        labels = {"job": "probe-monitor", "instance": "a", **labels}
+        name = name if name == "up" else f"probe_monitor_{name}"
+        series = name + "{" + ",".join(f'{key}="{text}"' for key, text in labels.items()) + "}"
+        samples, was_there = [], False
+        for minute, sample in enumerate(self._each_minute(value)[:stop]):
+            there = minute >= start and minute not in gap
+            samples.append(repr(float(sample)) if there else "stale" if was_there else "_")
+            was_there = there
+        self._series[series] = " ".join(samples) + (" stale" if stop else "")
+
+    def counter(self, name, increments, *, start=0, restarts=(), **more):
+        totals = np.cumsum(self._each_minute(increments))
+        for minute in (start, *restarts):
+            totals[minute:] -= totals[minute]
+        self.gauge(name, totals, start=start, **more)
+
+    def scorer(
+        self,
+        records,
+        rate=0.01,
+        *,
+        alarms=None,
+        truth="negative",
+        target="0.01",
+        band=None,
+        probe="p",
+        segment="",
+        restarts=(),
+        **where,
+    ):
+        """A replica that scores `records` a minute, each an alarm with probability `rate`."""
+        records = self._each_minute(records).astype(int)
+        if alarms is None:
+            alarms = self._random.binomial(records, self._each_minute(rate))
+        where |= {"probe": probe, "segment": segment}
+        for each in ("unknown", "negative", "positive"):
+            counted = {"truth": each, "restarts": restarts, **where}
+            self.counter("scored_total", records if each == truth else 0, **counted)
+            self.counter(
+                "alarms_total", alarms if each == truth else 0, target_fpr=target, **counted
+            )
+        for name, bound in zip(("lower", "upper"), band or bounds(target), strict=True):
+            self.gauge(f"fpr_{name}_bound", bound, target_fpr=target, **where)
+
+    def expect(self, expr, samples, at=None):
+        """`samples` maps each series that the query must return to its value."""
+        expected = [{"labels": labels, "value": value} for labels, value in samples.items()]
+        self._queries.append({"expr": expr, "eval_time": self._time(at), "exp_samples": expected})
+
+    def _expect_alerts(self, series, names, at):
+        expected = {f'{{alertname="{PREFIX}{name}"}}': 1 for name in names}
+        self.expect(f"group by (alertname) ({series})", expected, at)
+
+    def expect_firing(self, *names, at=None):
+        self._expect_alerts('ALERTS{alertstate="firing"}', names, at)
+
+    def expect_ever_fired(self, *names, since=-1):
+        window = f"{self.minutes - since}m"
+        self._expect_alerts(f'last_over_time(ALERTS{{alertstate="firing"}}[{window}])', names, None)
+
+    def expect_quiet(self):
+        self.expect_ever_fired()
+
+    def expect_notification(self, name, labels, summary, description):
+        rule = tools.alerts()[PREFIX + name]
+        text = rule["annotations"] | {"summary": summary, "description": description}
+        expected = [{"exp_labels": rule["labels"] | labels, "exp_annotations": text}]
+        self._notifications.append(
+            {"alertname": PREFIX + name, "eval_time": self._time(None), "exp_alerts": expected}
+        )
+
+    def _time(self, minute):
+        return f"{self.minutes if minute is None else minute}m"
+
+    def play(self, rules=tools.RULES):
+        assert self._queries or self._notifications
+        test = {
+            "interval": "1m",
+            "input_series": [{"series": key, "values": text} for key, text in self._series.items()],
+            "promql_expr_test": self._queries,
+            "alert_rule_test": self._notifications,
+        }
+        path = self.folder / "test.yml"
+        path.write_text(json.dumps({"rule_files": [str(rules)], "tests": [test]}))
+        tools.run("promtool", "test", "rules", path)

@@ -1,0 +1,35 @@
+"""The deployment files, and the programs that check them."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from tests.support.samples import ROOT
+
+DEPLOY = ROOT / "deploy"
+RULES = DEPLOY / "prometheus/rules.yml"
+GRAFANA_RULES = DEPLOY / "grafana/provisioning/alerting/probe-monitor.yml"
+DASHBOARD = DEPLOY / "grafana/dashboards/probe-monitor.json"
+
+
+def run(name, *arguments, check=True):
+    program = ROOT / ".cache/tools/bin" / name
+    if not program.exists():
+        pytest.fail(f"{name} is missing: run `make test-tools`")
+    result = subprocess.run([program, *map(str, arguments)], capture_output=True, text=True)
+    assert not (check and result.returncode), result.stdout + result.stderr
+    return result
+
+
+def load(path):
+    """YAML or JSON."""
+    return yaml.safe_load(path.read_text(encoding="utf-8"))
+
+
+def rules_in(path):
+    return [rule for group in load(path)["groups"] for rule in group["rules"]]
+
+
+def alerts():
+    return {rule["alert"]: rule for rule in rules_in(RULES) if "alert" in rule}
