@@ -1,0 +1,1 @@
+"""Faults against a three-broker cluster under load, and an audit of every origin."""
