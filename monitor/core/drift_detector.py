@@ -27,6 +27,8 @@ from monitor.core.drift_bands import Bands
 from monitor.core.margins import Direction
 
 BLOCK = 25
+# The end of an incident is less urgent than its start, and costs more to look for.
+_INCIDENT_BLOCK = 100
 _RECORDS_PER_FALSE_ALERT = 1e9
 _MIN_PATIENCE = 2000
 _PATIENCE_PER_RUN_UP = 5
@@ -80,30 +82,29 @@ class Detector:
         self._start_again()
 
     def update(self, margins: Floats) -> list[Change]:
-        held = len(self._unjudged)
+        held, judged = len(self._unjudged), 0
+        changes: list[Change] = []
         margins = np.concatenate([self._unjudged, margins])
-        blocks = len(margins) // BLOCK
-        self._unjudged = margins[blocks * BLOCK :].copy()
-        changes = []
-        for first in range(0, blocks, _BLOCKS_AT_ONCE):
-            last = min(first + _BLOCKS_AT_ONCE, blocks)
-            counts = self._count(margins[first * BLOCK : last * BLOCK])
-            while len(counts):
-                opening = self._opening
-                found = self._await_end(counts, opening) if opening else self._await_start(counts)
-                if found is None:
-                    break
-                used, finding = found
-                counts = counts[used:]
-                index = (last - len(counts)) * BLOCK - 1 - held
-                changes.append(Change(index, not opening, finding, self._patience))
-        return changes
+        while True:
+            opening = self._opening
+            size = _INCIDENT_BLOCK if opening else BLOCK
+            blocks = min((len(margins) - judged) // size, _BLOCKS_AT_ONCE)
+            if not blocks:
+                self._unjudged = margins[judged:].copy()
+                return changes
+            counts = self._count(margins[judged : judged + blocks * size].reshape(blocks, size))
+            found = self._await_end(counts, opening) if opening else self._await_start(counts)
+            judged += size * (found[0] if found else blocks)
+            if found:
+                changes.append(Change(judged - held - 1, not opening, found[1], self._patience))
 
-    def _count(self, margins: Floats) -> Floats:
+    def _count(self, blocks: Floats) -> Floats:
         """Records in each cell, a row for each block."""
-        cells = self._bands.thresholds.searchsorted(margins).reshape(-1, BLOCK)
-        cells += np.arange(len(cells))[:, None] * self._cells
-        counts = np.bincount(cells.ravel(), minlength=len(cells) * self._cells)
+        # With so few thresholds, comparing with each is quicker than a binary search.
+        is_above = blocks > self._bands.thresholds[:, None, None]
+        cells = is_above.view(np.uint8).sum(axis=0, dtype=np.uint8)
+        numbered = cells + np.arange(len(blocks))[:, None] * self._cells
+        counts = np.bincount(numbered.ravel(), minlength=len(blocks) * self._cells)
         return counts.reshape(-1, self._cells).astype(np.float64)
 
     def _await_start(self, counts: Floats) -> tuple[int, Finding] | None:
@@ -132,7 +133,7 @@ class Detector:
         waited, renewed_at, ended_at = int(self._since_renewal.sum()), 0, None
         for used, step in enumerate(counts @ self._weights, start=1):
             evidence += step
-            waited += BLOCK
+            waited += _INCIDENT_BLOCK
             if evidence[evidence.argmax()] >= renewal:
                 self._patience = max(self._patience, _PATIENCE_PER_RUN_UP * waited)
                 evidence.fill(0)

@@ -56,8 +56,10 @@ def drift(
         say(f"claims skipped, as another calibration scored them: {skipped:,}")
     if counts["rejected"]:
         say(f"rows rejected: {counts['rejected']:,}")
-    if not watcher.records_seen and not counts["rejected"]:
-        raise InputError(f"{file}: no margins, and no claims of this calibration, to judge")
+    if skipped and not watcher.records_seen:
+        raise InputError(
+            f"{file}: no claim is of {calibration_path}; give the one that scored them"
+        )
     say(_summary(watcher, counts["started"]))
     if counts["started"] or counts["rejected"]:
         raise typer.Exit(Exit.ANSWER_IS_NO)

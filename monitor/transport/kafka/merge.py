@@ -119,8 +119,8 @@ class TimestampMerge:
         for lane in lanes:
             while lane.arrivals and lane.arrivals[0][0] <= long_ago:
                 _, lane.waited_to = lane.arrivals.popleft()
-        if self._held_bytes() >= HELD_BYTES:
-            return limit
+        if self.paused or self._held_bytes() >= HELD_BYTES:
+            return limit  # Full, so waiting would bring nothing.
         waited_to = max(lane.waited_to for lane in lanes) if len(moving) < len(lanes) else math.inf
         return min(limit - 1, waited_to)  # More may yet come with the very same timestamp.
 

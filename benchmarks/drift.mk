@@ -1,0 +1,7 @@
+.PHONY: bench-drift bench-watch
+
+bench-drift: $(DEV) ## Compare the drift monitor with ADWIN, PageHinkley and KS on seeded streams
+	$(BIN)/python -m benchmarks.drift.compare $(ARGS)
+
+bench-watch: $(DEV) kafka-jars ## Compare the CPU time a claim of watch and of the scorer, on Kafka
+	$(BIN)/python -m benchmarks.drift.watch_cost $(ARGS)

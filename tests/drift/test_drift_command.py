@@ -1,0 +1,83 @@
+import json
+import subprocess
+
+import numpy as np
+
+from monitor import Calibration, DriftMonitor
+from tests.support.cli import COMMAND, probe_monitor
+from tests.support.samples import rows, sample
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def events(done):
+    return [json.loads(line) for line in done.stdout.splitlines()]
+
+
+def test_the_live_sample_raises_nothing(calibration_path):
+    done = probe_monitor("drift", calibration_path, sample("live.csv"))
+    assert (done.returncode, done.stdout) == (0, "")
+    assert "5,000; no drift found" in done.stderr
+    bare = "\n".join(str(row["margin"]) for row in rows("live.csv"))
+    assert probe_monitor("drift", calibration_path, stdin=bare).returncode == 1
+    allowing = probe_monitor("drift", calibration_path, "--max-positive-rate", 0.2, stdin=bare)
+    assert allowing.returncode == 0
+
+
+def test_margins_their_claims_and_the_library_agree(calibration, calibration_path):
+    records = rows("live.csv") + rows("shift_german.csv") + rows("live.csv")
+    stdin = lines(record | {"timestamp": number} for number, record in enumerate(records, 1))
+    done = probe_monitor("drift", calibration_path, stdin=stdin)
+    claims = probe_monitor("score", calibration_path, "--fpr", 0.1, stdin=stdin).stdout
+    assert probe_monitor("drift", calibration_path, "-", stdin=claims).stdout == done.stdout
+    expected = DriftMonitor(calibration).update(
+        [record["margin"] for record in records], [record["label"] for record in records]
+    )
+    assert (done.returncode, len(expected)) == (1, 2)
+    for found, event in zip(events(done), expected, strict=True):
+        place = {"origin": f"-:{event.records_seen}", "timestamp": event.records_seen}
+        assert found == event.model_dump() | place | {"incident_id": found["incident_id"]}
+
+
+def test_bad_rows_and_other_calibrations_are_told_and_not_counted(
+    normal_path, make_claims, calibration
+):
+    foreign = b"\n".join(make_claims(40, 9, calibration)).decode() + "\n"
+    renamed = b"\n".join(make_claims(25, 9, probe_id="as-deployed")).decode()
+    done = probe_monitor("drift", normal_path, stdin=foreign + '{"margin": NaN}\n{\n' + renamed)
+    (event,) = events(done)
+    assert (event["records_seen"], event["probe_id"]) == (25, "as-deployed")
+    rejects = [json.loads(line) for line in done.stderr.splitlines() if line.startswith("{")]
+    assert [each["origin"] for each in rejects] == ["-:41", "-:42"]
+    assert "another calibration scored them: 40" in done.stderr
+    assert probe_monitor("drift", normal_path, stdin=foreign).returncode == 2
+
+
+def test_tokens_direction_low_and_model(tmp_path):
+    random, path = np.random.default_rng(0), tmp_path / "cal.json"
+    options = {"aggregate": "max", "direction": "low", "model": "m1"}
+    Calibration.fit(random.normal(size=(2000, 5)), **options).save(path)
+    records = [{"margins": row} for row in random.normal(size=(2000, 5)).tolist()]
+    records += [{"margins": [-9], "model": "m2"}] * 100
+    records += [{"margins": [9, -9], "model": "m1"}] * 100
+    done = probe_monitor("drift", path, stdin=lines(records))
+    (event,) = events(done)
+    assert (event["direction"], event["truth"], event["origin"]) == ("high", "unknown", "-:2125")
+    assert done.stderr.count("model_mismatch") == 100
+
+
+def test_an_event_comes_out_while_the_pipe_is_open(calibration_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*COMMAND, "drift", calibration_path], **pipes) as process:
+        process.stdin.write(lines([{"margin": 9, "label": 0}] * 25))
+        process.stdin.flush()
+        assert json.loads(process.stdout.readline())["state"] == "started"
+        process.terminate()
+        assert process.wait() == 1
+
+
+def test_empty_input_is_not_called_free_of_drift(calibration_path):
+    done = probe_monitor("drift", calibration_path)
+    assert (done.returncode, "too few to judge" in done.stderr) == (0, True)
