@@ -78,7 +78,8 @@ def _require_gate(slot: Slot, path: Path) -> None:
     for result in recorded:
         if result.verdict == "fail":
             raise CalibrationError(
-                f"require_gate: {path} failed the gate on {result.file} at {result.target_fpr}"
+                f"require_gate: {path} failed the gate on {result.file} at {result.target_fpr}; "
+                "calibrate again on negatives that cover that set"
             )
     passed = {(each.target_fpr, each.confidence) for each in recorded if each.verdict == "pass"}
     for target in (threshold.target_fpr for threshold in slot.thresholds):

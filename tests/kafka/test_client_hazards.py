@@ -53,6 +53,20 @@ def test_claims_and_counters_stay_exact(job, traps, trap):
     assert daemon.metric("scored_total") == 500
 
 
+def test_a_coordinator_that_is_loading_is_not_taken_to_have_no_offset(job, traps):
+    first = job.start()
+    job.send(100)
+    job.assert_exactly_once()
+    first.stop()
+    traps.arm("coordinator_is_loading")
+
+    job.start(traps.options).wait_until_ready()
+    job.send(10)
+
+    assert traps.has_sprung("coordinator_is_loading")
+    job.assert_exactly_once()
+
+
 def test_the_producer_is_replaced_before_its_sequence_numbers_wrap(kafka, new_job, traps):
     job = new_job(kafka)
     traps.arm("short_sequences")

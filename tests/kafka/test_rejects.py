@@ -1,6 +1,9 @@
 import json
 import os
+import subprocess
+import sys
 
+from tests.support.samples import ROOT
 from tests.support.waiting import eventually
 
 GOOD = {"margin": 1}
@@ -84,3 +87,54 @@ def test_a_reject_that_is_copied_back_is_scored_or_rejected_afresh(job, start_da
             "reject_detail",
             "origin",
         ]
+
+
+def test_a_header_name_that_is_not_utf8_does_not_stop_the_partition(job):
+    job.start()
+    job.send(3)
+
+    program = """if True:
+        import asyncio, sys, aiokafka
+
+        class Latin1(str):
+            def encode(self, *_):
+                return super().encode("latin-1")
+
+        async def send(codec):
+            options = {"bootstrap_servers": sys.argv[1], "compression_type": codec}
+            async with aiokafka.AIOKafkaProducer(**options) as producer:
+                headers = [(Latin1("tr\xe4ce"), b"t")]
+                for _ in range(5):
+                    await producer.send(sys.argv[2], b'{"margin": 1}', partition=0, headers=headers)
+
+        for codec in (None, "gzip"):
+            asyncio.run(send(codec))
+    """
+    # confluent-kafka will not write such a name, but aiokafka's pure-Python builder can be made to.
+    command = [sys.executable, "-c", program, job.kafka.address, job.topics.margins_topic]
+    subprocess.run(command, env={"AIOKAFKA_NO_EXTENSIONS": "1"}, check=True)
+    job.origins += [f"{job.topics.margins_topic}:0:{offset}" for offset in range(2, 12)]
+    job.send(3)
+
+    job.assert_exactly_once()
+    headers = [claim.headers() for claim in job.kafka.read(job.topics.claims_topic)]
+    assert headers.count([("tr\ufffdce", b"t")]) == 10
+
+
+def test_the_documented_replay_script_replays_once(job):
+    page = (ROOT / "docs" / "delivery.md").read_text()
+    script = page.partition("```python")[2].partition("```")[0].replace("poll(10)", "poll(3)")
+    script = script.replace("127.0.0.1:9092", job.kafka.address)
+    script = script.replace("rejected-margins", job.topics.rejects_topic)
+    script = script.replace("probe-margins", job.topics.margins_topic)
+    daemon = job.start()
+    unknown = {"margin": 1, "probe_id": "later"}
+    job.send([unknown, {}], partition=0)
+    job.assert_exactly_once()
+    daemon.stop()
+
+    for _ in range(2):
+        exec(script, {})
+
+    assert job.kafka.read_json(job.topics.margins_topic).count(unknown) == 2
+    assert len(job.kafka.read(job.topics.margins_topic)) == 3

@@ -151,10 +151,10 @@ class Kafka:
         assert producer.flush(120) == 0
         return [origin_of(reports[index]) for index in range(len(reports))]
 
-    def stream(self, topic, **config):
+    def stream(self, topic, partitions=None, **config):
         """Every committed message now in the topic, in offset order within each partition."""
         consumer = self.consumer(enable_partition_eof=True, **config)
-        unfinished = set(range(self.partition_count(topic)))
+        unfinished = set(partitions or range(self.partition_count(topic)))
         consumer.assign([TopicPartition(topic, number, -2) for number in unfinished])
         deadline = time.monotonic() + 600
         try:

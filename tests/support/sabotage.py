@@ -62,8 +62,9 @@ def _around(owner, name):
 
 
 def _set_traps():
-    from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, errors
+    from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, errors
     from aiokafka.producer.transaction_manager import TransactionManager
+    from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
 
     from monitor.transport import health
     from monitor.transport.kafka import session, sink
@@ -103,6 +104,12 @@ def _set_traps():
         if records and _springs("fetch_fails_after_advancing"):
             raise errors.CorruptRecordException("sabotage")
         return records
+
+    @_around(AIOKafkaClient, "send")
+    async def _(send, client, node, request, **options):
+        if isinstance(request, OffsetFetchRequest) and _springs("coordinator_is_loading"):
+            return OffsetFetchResponse_v3(0, [], errors.CoordinatorLoadInProgressError.errno)
+        return await send(client, node, request, **options)
 
     @_around(session.Session, "_fetch")
     async def _(fetch, *args):

@@ -23,7 +23,7 @@ def room_in(max_bytes: int) -> int:
 
 def timestamps_of(records: Sequence[Record], now_ms: int) -> list[int]:
     """Each record's own timestamp, or `now_ms` for one that has none."""
-    timestamps = [record.timestamp for record in records]
+    timestamps = [record.timestamp or 0 for record in records]  # None in the oldest format.
     if min(timestamps) < 0:
         return [now_ms if timestamp < 0 else timestamp for timestamp in timestamps]
     return timestamps

@@ -22,17 +22,19 @@ back to step 1, so a replica that was frozen at any point either gets fenced or 
 import asyncio
 import logging
 import time
-from collections import deque
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from aiokafka import TopicPartition, errors
+from aiokafka.structs import OffsetAndMetadata
 
 from monitor.transport.base import Job
 from monitor.transport.health import Health
 from monitor.transport.kafka.cluster import Cluster
 from monitor.transport.kafka.failures import CLIENT_ERRORS, explain, needs_an_operator
+from monitor.transport.kafka.inbox import Inbox
+from monitor.transport.kafka.offsets import committed_offsets
 from monitor.transport.kafka.packing import Record
 from monitor.transport.kafka.sink import STEP_SECONDS, Receipt, Sink
 from monitor.transport.kafka.tasks import Backoff, wait_for_event
@@ -40,8 +42,6 @@ from monitor.transport.kafka.tasks import Backoff, wait_for_event
 log = logging.getLogger(__name__)
 
 CHUNK_RECORDS = 2000
-# What a record costs in memory besides its bytes.
-_RECORD_OVERHEAD = 400
 _FULL_BYTES = 8 * 1024 * 1024
 _FAILURES_BEFORE_NOT_READY = 3
 _REPEAT_LOG_SECONDS = 30.0
@@ -76,15 +76,18 @@ class PartitionWorker:
         self._shared, self._consumer, self._source, self._freed = shared, consumer, source, freed
         self.has_started = False
         self.is_fetching = False
-        self.held_bytes = 0
-        self._inbox: deque[list[Record]] = deque()
-        self._inbox_bytes = 0
+        self._inbox = Inbox()
+        self._publishing_bytes = 0
         self._position = 0
         self._committed: int | None = None
         self._is_out_of_range = False
         self._chunk_records = CHUNK_RECORDS // 10
         self._wake, self._hurry, self._closing = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._backoff = Backoff()
+
+    @property
+    def held_bytes(self) -> int:
+        return self._inbox.bytes_added + self._publishing_bytes
 
     @property
     def wants_records(self) -> bool:
@@ -100,13 +103,11 @@ class PartitionWorker:
     def accept(self, records: list[Record], position: int) -> None:
         """Take fetched records. `position` is past them, and past any control records after."""
         if records:
-            size = sum([record.serialized_value_size for record in records])
-            size += len(records) * (_RECORD_OVERHEAD + _envelope_bytes(records[0]))
-            self._inbox.append(records)
-            self._inbox_bytes += size
-            self.held_bytes += size
-            if self._inbox_bytes >= _FULL_BYTES // 8:
+            self._inbox.add(records)
+            if self._inbox.bytes_added >= _FULL_BYTES // 8:
                 self._hurry.set()
+        elif self.lag == 0:  # No commit is coming that could show we have recovered.
+            self._note_success()
         if position != self._position:
             self._position = position
             self._wake.set()
@@ -144,10 +145,7 @@ class PartitionWorker:
 
     async def _take_over(self, sink: Sink) -> None:
         await sink.start()
-        async with asyncio.timeout(STEP_SECONDS):
-            # `consumer.committed` drops the metadata, which says whose commit it was.
-            found = await self._consumer._coordinator.fetch_committed_offsets([self._source])
-        committed = found.get(self._source)
+        committed = await self._read_committed()
         unanswered = self._shared.unanswered.pop(self._source.partition, None)
         if unanswered is not None and unanswered.offset == committed:
             unanswered.settle(self._shared.job)
@@ -184,12 +182,12 @@ class PartitionWorker:
                 await self._skip_gap(sink)
 
     async def _publish_inbox(self, sink: Sink) -> None:
-        inbox, size, position = self._inbox, self._inbox_bytes, self._position
-        self._inbox, self._inbox_bytes = deque(), 0
+        inbox, position = self._inbox, self._position
+        self._inbox, self._publishing_bytes = Inbox(), inbox.bytes_added
         receipt = Receipt()
         await sink.begin()
         while inbox:
-            records = _take(inbox, self._chunk_records)
+            records = inbox.take(self._chunk_records)
             outputs = await sink.publish(records, self._shared.job, receipt)
             # A message may give many claims; keep a chunk's work, and so the loop's pauses, even.
             self._chunk_records = max(CHUNK_RECORDS * len(records) // max(outputs, len(records)), 1)
@@ -197,7 +195,7 @@ class PartitionWorker:
             if inbox:
                 await asyncio.sleep(0)
         await self._commit(sink, position, receipt)
-        self.held_bytes -= size
+        self._publishing_bytes = 0
         self._freed.set()
 
     async def _commit(self, sink: Sink, position: int, receipt: Receipt) -> None:
@@ -208,8 +206,7 @@ class PartitionWorker:
         del self._shared.unanswered[self._source.partition]
         self._committed = position
         receipt.settle(self._shared.job)
-        self._backoff.reset()
-        self._shared.health.clear(self._source)
+        self._note_success()
 
     async def _skip_gap(self, sink: Sink) -> None:
         first, end = await self._offset_range()
@@ -223,9 +220,7 @@ class PartitionWorker:
             position = first
         elif position > end:
             # Deleting a topic deletes its offsets. If ours is still there, the log was truncated.
-            async with asyncio.timeout(STEP_SECONDS):
-                was_recreated = await self._consumer.committed(self._source) is None
-            position = first if was_recreated else end
+            position = first if await self._read_committed() is None else end
             log.error("offset_past_the_end", where | {"resuming_at": position})
         await self._jump(sink, position, receipt)
 
@@ -234,6 +229,10 @@ class PartitionWorker:
         await sink.begin()
         await self._commit(sink, position, receipt)
         self._fetch_from(position)
+
+    async def _read_committed(self) -> OffsetAndMetadata | None:
+        async with asyncio.timeout(STEP_SECONDS):
+            return (await committed_offsets(self._consumer, [self._source])).get(self._source)
 
     async def _offset_range(self) -> tuple[int, int]:
         async with asyncio.timeout(STEP_SECONDS):
@@ -256,8 +255,12 @@ class PartitionWorker:
 
     def _drop_records(self) -> None:
         self._stop_fetching()
-        self._inbox, self._inbox_bytes, self.held_bytes = deque(), 0, 0
+        self._inbox, self._publishing_bytes = Inbox(), 0
         self._freed.set()
+
+    def _note_success(self) -> None:
+        self._backoff.reset()
+        self._shared.health.clear(self._source)
 
     def _note_failure(self, error: Exception, sink: Sink) -> None:
         if isinstance(error, errors.MessageSizeTooLargeError | errors.RecordListTooLargeError):
@@ -266,19 +269,3 @@ class PartitionWorker:
             self._shared.health.report(explain(error), self._source)
         else:
             self._shared.log_retry(self._source, error)
-
-
-def _envelope_bytes(record: Record) -> int:
-    """Key and headers. One record stands for its chunk: this only steers how much we hold."""
-    headers = sum(100 + len(name) + len(value or b"") for name, value in record.headers)
-    return len(record.key or b"") + headers
-
-
-def _take(inbox: deque[list[Record]], most: int) -> list[Record]:
-    records = inbox.popleft()
-    while inbox and len(records) + len(inbox[0]) <= most:
-        records += inbox.popleft()
-    if len(records) > most:
-        inbox.appendleft(records[most:])
-        del records[most:]
-    return records

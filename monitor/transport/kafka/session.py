@@ -9,13 +9,13 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
+from monitor.transport.kafka.clients import close_consumer, member_options
 from monitor.transport.kafka.partition import CHUNK_RECORDS, PartitionWorker, Shared
 from monitor.transport.kafka.tasks import TaskScope, wait_for_event
 
 log = logging.getLogger(__name__)
 
 _DRAIN_SECONDS = 8.0
-_LEAVE_SECONDS = 2.0
 _START_SECONDS = 10.0
 _TURN_SECONDS = 0.25
 _SWEEP_SECONDS = 1.0
@@ -26,18 +26,9 @@ _FETCH_BYTES = 4 * 1024 * 1024
 class Session(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, shared: Shared) -> None:
         self._shared, self._settings = shared, shared.cluster.settings
-        session_ms = self._settings.session_timeout_ms
         self._consumer = AIOKafkaConsumer(
-            **shared.cluster.client_options(),
+            **member_options(shared.cluster),
             group_id=self._settings.group_id,
-            enable_auto_commit=False,
-            isolation_level="read_committed",
-            # Any other value skips expired records without telling us.
-            auto_offset_reset="none",
-            session_timeout_ms=session_ms,
-            heartbeat_interval_ms=min(session_ms // 4, 1000),
-            request_timeout_ms=session_ms + 20_000,
-            metadata_max_age_ms=5_000,
             fetch_max_bytes=_FETCH_BYTES,
             # The broker gathers a commit interval's worth, so a trickle costs few requests.
             fetch_min_bytes=_FETCH_BYTES // 16,
@@ -171,8 +162,4 @@ class Session(ConsumerRebalanceListener):  # type: ignore[misc]
     async def _close(self, drain_seconds: float) -> None:
         self._is_closing = True
         await self._stop_workers(drain_seconds)
-        await self._scope.attempt(self._consumer.stop(), _LEAVE_SECONDS)
-        await self._scope.cancel()
-        # A `stop` that hung never reached the sockets, and aiokafka has no public way to them.
-        await self._scope.attempt(self._consumer._client.close(), 0.2)
-        await self._scope.cancel()
+        await close_consumer(self._scope, self._consumer)

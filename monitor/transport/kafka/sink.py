@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from monitor.core.batch import Batch, Reject
 from monitor.transport.base import Job
 from monitor.transport.kafka import packing
+from monitor.transport.kafka.clients import discard_producer
 from monitor.transport.kafka.cluster import Cluster, Topic
 from monitor.transport.kafka.packing import Builder, Record
 from monitor.transport.kafka.tasks import TaskScope
@@ -143,11 +144,7 @@ class Sink:
                 await self._consumer.commit(offsets)
 
     async def discard(self) -> None:
-        """Stop at once, flushing nothing. The next producer's `start` aborts what is left open."""
-        await self._scope.attempt(self._producer.stop(), 0)
-        await self._scope.cancel()
-        await self._scope.attempt(self._producer.client.close(), 0.2)
-        await self._scope.cancel()
+        await discard_producer(self._scope, self._producer)
 
     async def _send(self, builder: Builder, topic: Topic) -> None:
         partition = self._source.partition % topic.partitions

@@ -1,6 +1,7 @@
 """Keeping a Kafka session going through outages."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
 
@@ -8,7 +9,10 @@ from monitor.errors import ConfigError
 from monitor.transport.health import Health
 from monitor.transport.kafka.cluster import Cluster
 from monitor.transport.kafka.failures import CLIENT_ERRORS, explain
+from monitor.transport.kafka.header_names import tolerate_bad_header_names
 from monitor.transport.kafka.tasks import Backoff
+
+log = logging.getLogger(__name__)
 
 _STEADY_SECONDS = 30.0
 # A topic that was created a moment ago may not have reached the broker that we ask.
@@ -41,6 +45,9 @@ async def supervise(
                     health.report(explain(error))
                 elif backoff.failures + 1 >= _FIRST_CONTACT_TRIES:
                     raise
+            except UnicodeDecodeError:
+                log.warning("bad_header_name", {"action": "replacing what is not UTF-8"})
+                tolerate_bad_header_names()
             except CLIENT_ERRORS as error:
                 health.report(explain(error))
             if time.monotonic() - began > _STEADY_SECONDS:

@@ -1,0 +1,1 @@
+"""What a message costs on real Kafka, beside the floor and other stream frameworks."""

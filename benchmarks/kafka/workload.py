@@ -1,0 +1,65 @@
+"""The messages, and the check that a contender's output is right."""
+
+import itertools
+import json
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tests.support.daemon import TARGETS
+from tests.support.kafka import Kafka
+from tests.support.oracle import Oracle
+
+PARTITIONS = 8
+PROBE = "truthfulness"
+_CHECKED, _RECOMPUTED = 100_000, 2000
+
+
+def probe_names(count: int) -> list[str]:
+    """All of one length, so that more probes do not mean longer messages."""
+    return [PROBE, *(f"{PROBE[:-2]}{number:02}" for number in range(1, count))]
+
+
+def messages(probes: Sequence[str] = (PROBE,)) -> Iterator[tuple[bytes, bytes]]:
+    """Endless keys and values of about 110 bytes, with margins like the sample's negatives."""
+    random, numbers = np.random.default_rng(1), itertools.count()
+    while True:
+        names = random.choice(probes, 10_000).tolist()
+        for probe, margin in zip(names, random.normal(-1.5, 1.8, 10_000).tolist(), strict=True):
+            number = next(numbers)
+            value = (
+                f'{{"id": "req-{number:09}", "probe_id": "{probe}", "margin": {margin}, '
+                f'"timestamp": {1_798_000_000_000 + number}}}'
+            )
+            yield b"user-%d" % (number % 9973), value.encode()
+
+
+def fill(kafka: Kafka, topic: str, count: int, probes: Sequence[str] = (PROBE,)) -> None:
+    kafka.create_topic(topic, PARTITIONS)
+    # Java's partitioner, so that frameworks which route by key keep the partition number too.
+    producer = kafka.producer(partitioner="murmur2", linger_ms=50)
+    for number, (key, value) in enumerate(itertools.islice(messages(probes), count), start=1):
+        producer.produce(topic, value, key)
+        if number % 50_000 == 0:
+            producer.flush()
+    producer.flush()
+
+
+def check_output(kafka: Kafka, source: str, sink: str, negatives: Sequence[float] | None) -> None:
+    """One partition's first outputs follow its inputs one for one. None expects a plain copy."""
+    oracle = None if negatives is None else Oracle(negatives, TARGETS, PROBE)
+    pairs = zip(kafka.stream(source, [0]), kafka.stream(sink, [0]), strict=False)
+    checked = 0
+    for checked, (margin, output) in enumerate(itertools.islice(pairs, _CHECKED), start=1):
+        assert (output.key(), output.timestamp()) == (margin.key(), margin.timestamp())
+        if oracle is None:
+            assert output.value() == margin.value()
+            continue
+        record, claim = json.loads(margin.value()), json.loads(output.value())
+        origin = f"{source}:0:{margin.offset()}"
+        assert claim["origin"] == origin and math.isclose(claim["margin"], record["margin"])
+        if checked <= _RECOMPUTED:
+            copied = {"id": record["id"], "timestamp": record["timestamp"]}
+            assert claim == oracle.claim(record["margin"], origin, **copied), claim
+    assert checked > _RECOMPUTED, f"only {checked} outputs in {sink}"
