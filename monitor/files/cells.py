@@ -4,6 +4,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 
 MARGIN_NAMES = ("margin", "margins")
 RECORD_FIELDS = ("id", "label", "segment", "model", "probe_id", "timestamp")
@@ -17,6 +18,7 @@ _BETWEEN_TOKENS = re.compile(r"\s*,\s*|\s+")
 _SHOWN_CHARACTERS = 40
 
 
+@lru_cache(maxsize=1024)
 def column_name(text: str) -> str:
     """A header cell, or a name as typed, without the differences that nobody means."""
     return "_".join(unicodedata.normalize("NFKC", text).casefold().split())

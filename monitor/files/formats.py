@@ -17,6 +17,10 @@ from monitor.files.source import Lines, Source, split_lines
 from monitor.files.table import TableReader, decode
 
 _HEAD_LINES = 200
+_NOT_TEXT = (
+    "this is not UTF-8 text or .npy; save UTF-16 text, a workbook, Parquet or an archive as CSV "
+    "in UTF-8"
+)
 _JSON_LINES_SUFFIXES = (".jsonl", ".ndjson")
 
 
@@ -99,15 +103,14 @@ def _recognise_lines(source: Source, blocks: Iterator[Lines], asked: str | None)
                 if number not in lines.refused or value.lstrip().startswith(b"{")
             ]
         is_all = lines is None or len(head) == _HEAD_LINES or len(seen) > _HEAD_LINES
-        if head and _is_binary(head[0].text):
-            raise InputError(
-                "this is not UTF-8 text or .npy; save UTF-16 text, a workbook, Parquet or an "
-                "archive as CSV in UTF-8"
-            )
         has_objects = _has_objects(head)
         has_lists = bool(head) and all(line.text.startswith("[") for line in head[:2])
         if has_objects or (has_lists and _is_json(head[0].text.encode(errors="replace"))):
             return _json_lines(seen, blocks, has_bare_margins=not has_objects)
+        if head and _is_binary(head[0].text):
+            if is_all or source.size is not None:
+                raise InputError(_NOT_TEXT)
+            continue  # A live stream of JSON may yet follow its one bad line.
         if is_named_jsonl and head:
             return _json_lines(seen, blocks, has_bare_margins=_is_json(seen[0].values[0]))
         if is_all or source.size is None:
@@ -123,10 +126,12 @@ def _json_lines(seen: list[Lines], rest: Iterator[Lines], *, has_bare_margins: b
 
 
 def _has_objects(head: Sequence[Line]) -> bool:
-    """The first lines of a stream may be bad ones, and a table's quoted cell may hold JSON."""
+    """The first lines of a stream may be bad ones. JSON in a quoted cell has doubled quotes."""
     for position, line in enumerate(head):
         text = line.text.lstrip()
-        if text.startswith("{") and (not position or _is_json(text.encode(errors="replace"))):
+        if text.startswith("{") and not position:
+            return True
+        if text.startswith("{") and '"' in text and _is_json(text.encode(errors="replace")):
             return True
     return False
 
@@ -152,5 +157,5 @@ def _column_note(name: str | None, asked: str | None) -> list[str]:
 
 def json_margin_key(records: Records, asked: str | None) -> tuple[str | None, list[str]]:
     """Where the margins are, if not in the usual place, and a note when that was inferred."""
-    key = asked if asked is not None else json_records.margin_key(records.head)
+    key = json_records.margin_key(records.head, asked)
     return key, _column_note(key, asked)

@@ -1,7 +1,8 @@
 """JSON values, one a line or one an array item: objects, bare numbers or per-token lists."""
 
+import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -16,10 +17,12 @@ from monitor.files.rows import Margins, Rows
 from monitor.files.source import Lines
 
 
-def margin_key(head: Sequence[bytes]) -> str | None:
+def margin_key(head: Sequence[bytes], asked: str | None) -> str | None:
     """The key of the margins in these first records; None when it is `margin` or `margins`."""
     records = [record for record in map(_parsed, head) if isinstance(record, dict)]
     names: list[str] = list(dict.fromkeys(name for record in records for name in record))
+    if asked is not None:
+        return _as_spelled(asked, names)
     if not records or not set(names).isdisjoint(cells.MARGIN_NAMES):
         return None
     numeric = [
@@ -41,15 +44,19 @@ def as_message(value: bytes, key: str | None) -> bytes:
     if isinstance(record, Reject) or (key is None and isinstance(record, dict)):
         return value
     margin = _margin_value(record, key)
-    fields = record.items() if isinstance(record, dict) else ()
-    message = {name: field for name, field in fields if name not in cells.MARGIN_NAMES}
+    message = {}
+    if isinstance(record, dict):
+        message = {name: field for name, field in record.items() if name not in cells.MARGIN_NAMES}
+        for name, field in record.items():
+            if (usual := cells.column_name(name)) in cells.RECORD_FIELDS:
+                message.setdefault(usual, field)
     return to_json(message if margin is None else {**message, "margin": margin})
 
 
 def _rows(lines: Lines, key: str | None) -> Rows:
     try:
         records = list(map(msgspec.json.decode, lines.values))
-    except (ValueError, RecursionError):
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
         records = list(map(_parsed, lines.values))
     for number, refusal in lines.refused.items():
         records[lines.numbers.index(number)] = refusal
@@ -59,6 +66,7 @@ def _rows(lines: Lines, key: str | None) -> Rows:
     def column(name: str) -> list[str] | None:
         if dict not in kinds:
             return None
+        name = _as_spelled(name, next(record for record in records if type(record) is dict))
         if kinds == {dict} and "." not in name:
             values = [record.get(name) for record in records]
         else:
@@ -75,6 +83,13 @@ def _rows(lines: Lines, key: str | None) -> Rows:
     if Reject in kinds:
         broken = {at: record for at, record in enumerate(records) if isinstance(record, Reject)}
     return Rows(lines.numbers, margins, column, lines.values.__getitem__, broken)
+
+
+def _as_spelled(name: str, keys: Collection[str]) -> str:
+    """A table that was saved as JSON keeps its header's letter case in the keys."""
+    wanted = cells.column_name(name)
+    alike = (key for key in keys if cells.column_name(key) == wanted)
+    return name if name in keys else next(alike, name)
 
 
 def _margins(found: list[Any]) -> Margins:
@@ -134,4 +149,4 @@ def _finite(value: Any) -> float | None:
 def _text(value: Any) -> str:
     if value is None or isinstance(value, Reject):
         return ""
-    return str(value) if type(value) in (str, int) else to_json(value).decode()
+    return value if isinstance(value, str) else json.dumps(value)

@@ -8,8 +8,9 @@ line of text just above them. Where a line could be either a header or a row, we
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from monitor.errors import InputError
@@ -22,12 +23,15 @@ _DELIMITERS = ("\t", ";", "|", ",", SPACES)
 _ONE_COLUMN = ";"
 _DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
 _STARTS_AS_A_NUMBER = re.compile(r"[-+−(]?[.,]?[0-9][^a-df-z]*[a-z]?", re.I)
+_OPENING_QUOTE = re.compile(r'(^|[\t;|,]) *"')
 _ENOUGH_TO_SEE_A_PATTERN = 20
 
 
 class Line(NamedTuple):
     number: int
     text: str
+    last_number: int = 0
+    """Where the row ends, once its lines are joined."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,7 @@ def split(text: str, delimiter: str) -> list[str]:
 
 def find_layout(head: Sequence[Line], asked: str | None, *, is_all: bool) -> Layout | None:
     """None means that more lines are needed, which `is_all` rules out. Raises InputError."""
-    head = [line for line in head if line.text.strip(' \t,;|"')]
+    head = [line for line in _whole_rows(head) if line.text.strip(' \t,;|"')]
     header, delimiter, has_rows = _named_header(head, asked)
     may_be_title = header is None or sum(map(bool, _names(header, delimiter))) < 2
     if not has_rows and may_be_title and (found := _unnamed_header(head, asked)):
@@ -69,9 +73,25 @@ def find_layout(head: Sequence[Line], asked: str | None, *, is_all: bool) -> Lay
     return _layout(head, header, delimiter, asked)
 
 
+def _whole_rows(head: Sequence[Line]) -> Iterator[Line]:
+    """Join the lines of a row that has line breaks in a quoted cell."""
+    odd = [index for index, line in enumerate(head) if line.text.count('"') % 2]
+    ends = dict(pairwise(odd))
+    start = 0
+    while start < len(head):
+        opens_a_cell = _OPENING_QUOTE.search(head[start].text)
+        end = 1 + (ends.get(start, start) if opens_a_cell else start)
+        yield Line(
+            head[start].number,
+            " ".join(line.text for line in head[start:end]),
+            head[end - 1].number,
+        )
+        start = end
+
+
 def _layout(head: Sequence[Line], header: Line | None, delimiter: str, asked: str | None) -> Layout:
     if header:
-        top, first_line = header.number, header.number + 1
+        top, first_line = header.number, header.last_number + 1
     else:
         top = first_line = next(line.number for line in head if _is_row(line, delimiter))
     rows = [split(line.text, delimiter) for line in head if line.number >= first_line]
@@ -92,6 +112,8 @@ def _layout(head: Sequence[Line], header: Line | None, delimiter: str, asked: st
             raise
         hint = "if the commas are decimal marks, add a first line that says margin"
         raise InputError(f"{error}; {hint}") from None
+    if header and not names[margin]:  # Not a header after all, but a row that lacks its margin.
+        top = first_line = header.number
     marks = Counter(filter(None, map(decimal_mark, by_column[margin])))
     titles = tuple(line.number for line in head if line.number < top)
     mark = marks.most_common(1)[0][0] if marks else None
@@ -115,7 +137,7 @@ def _named_header(head: Sequence[Line], asked: str | None) -> tuple[Line | None,
             fits = len(row) == width or (len(row) > width and not any(row[width:]))
             if fits and cells.is_numeric(row[index]):
                 return header, delimiter, True
-        if cells.is_numeric(line.text) and (header is None or not readings):
+        if cells.is_numeric(line.text) and header is None:
             break
         found = [
             (delimiter, len(names), names.index(name))
@@ -125,9 +147,10 @@ def _named_header(head: Sequence[Line], asked: str | None) -> tuple[Line | None,
             if name in names and not name.isdecimal() and (len(names) > 1 or delimiter == ";")
         ]
         if found:
-            header, readings = line, found
-    firm = [delimiter for delimiter, _, _ in readings if delimiter != SPACES]
-    return (header, firm[0], False) if firm else (None, _ONE_COLUMN, False)
+            header, readings = line, [each for each in found if each[0] != SPACES] or found
+    if not readings or readings[0][0] == SPACES:  # Any title has spaces.
+        return None, _ONE_COLUMN, False
+    return header, readings[0][0], False
 
 
 def _unnamed_header(head: Sequence[Line], asked: str | None) -> tuple[Line | None, str] | None:

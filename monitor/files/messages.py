@@ -70,7 +70,7 @@ def _field(rows: Rows, field: str) -> list[Any]:
 
 def _timestamp(text: str | None) -> Any:
     if text is not None:
-        with suppress(ValueError):
+        with suppress(msgspec.DecodeError, UnicodeError):
             return _decode_number(text)
     return text
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy_format
 
+from monitor.core.batch import MAX_MESSAGE_BYTES
 from monitor.errors import InputError
 from monitor.files.cells import not_a_margin
 from monitor.files.columns import find_column, margin_column
@@ -15,6 +16,7 @@ from monitor.files.rows import Margins, Rows
 from monitor.files.source import BLOCK_BYTES, Source
 
 MAGIC = npy_format.MAGIC_PREFIX
+_MOST_TOKENS = MAX_MESSAGE_BYTES // 8
 _REAL = "fiu"
 _ROWS_AT_ONCE = BLOCK_BYTES // 8
 
@@ -30,10 +32,12 @@ class ArrayReader:
                 "the array holds pickled objects, which are never loaded; save an array of floats, "
                 "or JSON Lines for rows of different lengths"
             )
-        if len(self._shape) not in ((1,) if self._dtype.names else (1, 2)) or 0 in self._shape[1:]:
+        self._width = math.prod(self._shape[1:])
+        dimensions = (1,) if self._dtype.names else (1, 2)
+        if len(self._shape) not in dimensions or not 0 < self._width <= _MOST_TOKENS:
             raise InputError(f"the array has shape {self._shape}; save one margin a row")
-        self.length, self._width = self._shape[0], math.prod(self._shape[1:])
-        self.names = self._dtype.names or ("",) * min(self._width, BLOCK_BYTES)
+        self.length = self._shape[0]
+        self.names = self._dtype.names or ("",) * self._width
         numeric = [at for at in range(len(self.names)) if self._kind(at) in _REAL]
         if not numeric:
             raise InputError(f"the array holds {self._dtype} values; save margins as floats")

@@ -88,8 +88,8 @@ class Selection:
     def _check_columns(self, table: Table) -> None:
         if table.is_matrix and self._aggregate is None:
             raise InputError(
-                f"the array has {len(table.names):,} columns; pick one with --column N, or, "
-                f"if they are tokens, {_NEEDS_AGGREGATE}"
+                f"the array has {len(table.names):,} columns; save one margin a row, or pick one "
+                f"with --column N; if they are tokens, {_NEEDS_AGGREGATE}"
             )
         for name in self._where.names:
             if find_column(table.names, name) is None:

@@ -1,14 +1,15 @@
 """Delimited text: CSV, TSV and one number a line.
 
-A block with no quotes, whose lines all have the header's width, is cut into cells with one split.
-Any other goes line by line through the `csv` module. Both give the same rows.
+A block in which every line is a row of the header's width is cut into cells at once. Any other goes
+line by line. A property test holds both ways to the same rows.
 """
 
 import csv
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import repeat
+from itertools import chain, repeat
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -20,10 +21,12 @@ from monitor.files.layout import SPACES, Layout, decimal_mark
 from monitor.files.rows import Margins, Rows
 from monitor.files.source import Lines
 
+if TYPE_CHECKING:
+    from _csv import Reader
+
 csv.field_size_limit(2 * MAX_MESSAGE_BYTES)
 
-_TOTALS = frozenset({"Total", "TOTAL", "total", "Totals", "Grand Total", "Sum", "SUM"})
-_TOTALS_ROW = Reject("malformed", "this is a row of totals, not a margin")
+_TOTALS = frozenset({"Total", "TOTAL", "total", "Totals", "Grand Total", "Sum", "Average", "Mean"})
 _OPEN_QUOTE = Reject("malformed", "a quote opens a cell and is never closed")
 _MARK_NAMES = {".": "point", ",": "comma"}
 _decode_floats = msgspec.json.Decoder(list[float]).decode
@@ -62,22 +65,38 @@ class TableReader:
             yield self._rows(self._split_by_line(Lines([], []), is_last=True))
 
     def _split_at_once(self, lines: Lines) -> _Grid | None:
-        delimiter = self._layout.delimiter.encode()
-        joined = delimiter.join(lines.values)
-        if lines.refused or self._unfinished.values or b'"' in joined or b"#" in joined:
+        if lines.refused or self._unfinished.values:
             return None
-        if self._width == 1:
-            is_even = joined.count(delimiter) == len(lines.values) - 1
-        else:
-            is_even = set(map(bytes.count, lines.values, repeat(delimiter))) == {self._width - 1}
-        if not is_even:
+        if not all(lines.values):
+            lines = lines.without_blanks()
+        joined = self._layout.delimiter.encode().join(lines.values)
+        may_have_comments = self._width == 1 or self._layout.delimiter == SPACES
+        if may_have_comments and b"#" in joined:
             return None
-        flat = decode(joined).split(self._layout.delimiter)
-        if self._layout.delimiter == SPACES and not all(flat):
+        flat = self._quoted_cells(lines) if b'"' in joined else self._plain_cells(lines, joined)
+        if not flat or (self._layout.delimiter == SPACES and not all(flat)):
             return None
         margins = flat[self._layout.margin :: self._width]
-        has_empty_rows = not all(margins) or any(map(str.isspace, margins))
+        has_empty_rows = not all(map(str.strip, margins))
         return None if has_empty_rows else _Grid(lines.numbers, lines.values, flat)
+
+    def _plain_cells(self, lines: Lines, joined: bytes) -> list[str] | None:
+        flat = decode(joined).split(self._layout.delimiter)
+        if len(flat) != self._width * len(lines.values):
+            return None
+        counts = map(bytes.count, lines.values, repeat(self._layout.delimiter.encode()))
+        return flat if self._width == 1 or len(set(counts)) == 1 else None
+
+    def _quoted_cells(self, lines: Lines) -> list[str] | None:
+        with suppress(csv.Error):
+            rows = list(self._reader(decode(b"\n".join(lines.values)).split("\n")))
+            if len(rows) == len(lines.values) and set(map(len, rows)) == {self._width}:
+                return list(chain.from_iterable(rows))
+        return None
+
+    def _reader(self, texts: list[str]) -> "Reader":
+        delimiter = self._layout.delimiter
+        return csv.reader(texts, delimiter=delimiter, skipinitialspace=True, strict=True)
 
     def _split_by_line(self, lines: Lines, *, is_last: bool) -> _Grid:
         held, self._unfinished = self._unfinished, Lines([], [])
@@ -111,9 +130,7 @@ class TableReader:
         start = 0
         while start < len(texts):
             first = start
-            reader = csv.reader(
-                texts[first:], strict=True, delimiter=self._layout.delimiter, skipinitialspace=True
-            )
+            reader = self._reader(texts[first:])
             try:
                 for row in reader:
                     end = first + reader.line_num
@@ -146,17 +163,25 @@ class TableReader:
         lacks_cells = len(row) < self._width and (any(names[len(row) :]) or not any(names))
         if not lacks_cells and not "".join(row[self._width :]).strip():
             return (row + [""] * self._width)[: self._width]
-        return Reject("malformed", f"the row has {len(row)} cells and the table has {self._width}")
+        return Reject("malformed", f"the table has {self._width} columns and this row {len(row)}")
 
     def _rows(self, grid: _Grid) -> Rows:
         def column(name: str) -> list[str] | None:
             index = find_column(self._layout.names, name)
             return None if index is None else grid.cells[index :: self._width]
 
-        if self._layout.margin and not _TOTALS.isdisjoint(firsts := grid.cells[:: self._width]):
-            grid.broken |= {at: _TOTALS_ROW for at, cell in enumerate(firsts) if cell in _TOTALS}
         margins = self._margins(grid.cells[self._layout.margin :: self._width])
+        for index in self._rows_of_totals(grid):
+            margins.problems[index] = "this looks like a row of totals, not a margin"
         return Rows(grid.numbers, margins, column, grid.originals.__getitem__, grid.broken)
+
+    def _rows_of_totals(self, grid: _Grid) -> Iterator[int]:
+        """What a spreadsheet adds: one of a few words, and then nothing but numbers."""
+        firsts = grid.cells[:: self._width] if self._layout.margin else []
+        for index, first in enumerate([] if _TOTALS.isdisjoint(firsts) else firsts):
+            rest = grid.cells[index * self._width + 1 : (index + 1) * self._width]
+            if first in _TOTALS and all(map(cells.is_numeric, filter(None, rest))):
+                yield index
 
     def _margins(self, column: list[str]) -> Margins:
         if (values := self._plain_numbers(column)) is not None:

@@ -67,6 +67,8 @@ FORMS = {
     "spaces after commas": CLEAN.replace(",", ", "),
     "every cell quoted": table(quoting=1),
     "quoted line breaks": table(FRAME.assign(text='one, "two"\n\n3,4,5,6,7\n{"margin": 1}')),
+    "quoted line breaks, other name": table(RENAMED.assign(text="a\n{}\n1,2\nmargin\n3")),
+    "line break in the header": table(FRAME.rename(columns={"source": "the\nsource"})),
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators in rows alone": under(
         "id,margin,label,source", CLEAN.replace("\n", ",\n")
@@ -108,9 +110,11 @@ FORMS = {
     "spreadsheet booleans": table(FRAME.astype({"label": bool})).upper(),
     "typographic minus": NUMBERS.replace("\n-", "\n−"),
     "plus signs": "".join(f"{margin:+}\n" for margin in NEGATIVES),
+    "words that totals use": table(FRAME.assign(id="Total")),
     "another encoding in an unused column": table(FRAME.assign(note="größe")).encode("cp1252"),
     "numbers": NUMBERS,
     "json lines": JSON_LINES,
+    "json lines, letter case": JSON_LINES.replace('"margin"', '"Margin"').replace("label", "Label"),
     "json lines, other key": JSON_LINES.replace('"margin"', '"logit"'),
     "json lines, blank lines and crlf": JSON_LINES.replace("\n", "\r\n \r\n"),
     "json lines, boolean labels": JSON_LINES.replace('"label": 0', '"label": false').replace(

@@ -1,0 +1,6 @@
+.PHONY: browser
+
+test-tools: browser
+
+browser:
+	@scripts/need chromium chromium

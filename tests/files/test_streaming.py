@@ -1,0 +1,157 @@
+"""Streaming loses no row, whatever the rows hold and wherever the blocks end."""
+
+import csv
+import io
+import json
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from monitor import InputError
+from monitor.core.batch import MAX_MESSAGE_BYTES
+from monitor.files import source
+from monitor.files.json_array import split_array
+from monitor.files.margins import read_batches, read_negatives
+from monitor.files.table import TableReader
+
+
+def messages(path, **options):
+    """Each row's line, and its message or its reject's reason."""
+    return [
+        (int(origin.rpartition(":")[2]), batch.refused[at].reason if at in batch.refused else value)
+        for batch in read_batches(str(path), **options)
+        for at, (origin, value) in enumerate(zip(batch.origins, batch.values, strict=True))
+    ]
+
+
+def in_blocks(data, size):
+    return (data[start : start + size] for start in range(0, len(data), size))
+
+
+def test_json_lines_pass_through_untouched(write):
+    lines = [b"\xff\x00", b"[1, 2]", b'{"margin":  1, "x": [NaN]}', b"", b"7", b'{"id": "a"}']
+    expected = [(number, line) for number, line in enumerate(lines, start=1) if line]
+    assert messages(write(b"\n".join(lines))) == expected
+
+
+def test_a_table_row_carries_the_fields_of_a_record(write):
+    path = write(
+        "ID;Probe ID;margin;label;segment;model;timestamp;other\n"
+        "007;p;1,5;TRUE; de ;m;1700000000;x\n"
+        ";;-2;;;;2026-01-05T10:00:00Z;\n"
+    )
+    assert [json.loads(message) for _, message in messages(path)] == [
+        {
+            "margin": 1.5,
+            "id": "007",
+            "label": 1,
+            "segment": "de",
+            "model": "m",
+            "probe_id": "p",
+            "timestamp": 1700000000,
+        },
+        {"margin": -2.0, "timestamp": "2026-01-05T10:00:00Z"},
+    ]
+
+
+def test_a_bad_row_costs_only_itself(write):
+    rows = [b"id,margin,label", b"a,1.5,0", b"b,nan,0", b"c,1.5,2", b"d,1.5", b"\xe9,1.5,0"]
+    rows += [b'"f,1.5,0', b"g,1.5,0", b"h," + b"1" * 3 * MAX_MESSAGE_BYTES + b",0", b"i,2.5,1"]
+    assert messages(write(b"\n".join(rows))) == [
+        (2, b'{"margin":1.5,"id":"a","label":0}'),
+        (3, "invalid_margin"),
+        (4, "malformed"),
+        (5, "malformed"),
+        (6, "malformed"),
+        (7, "malformed"),
+        (8, b'{"margin":1.5,"id":"g","label":0}'),
+        (9, "too_large"),
+        (10, b'{"margin":2.5,"id":"i","label":1}'),
+    ]
+
+
+@pytest.mark.parametrize("excess", [0, 1, 5 * MAX_MESSAGE_BYTES])
+def test_the_limit_on_a_line_is_exact(write, excess):
+    line = b'{"margin": 1}'.ljust(MAX_MESSAGE_BYTES + excess)
+    expected = "too_large" if excess else line
+    found = messages(write(b"\r\n".join([line, b"{}", line])))
+    assert found == [(1, expected), (2, b"{}"), (3, expected)]
+
+
+def test_column_moves_a_nested_margin_into_place(write):
+    path = write('{"id": "a", "margin": 9, "s": {"t": 1.5}}\n{"id": "b", "margin": 9}\n')
+    first, second = (json.loads(message) for _, message in messages(path, column="s.t"))
+    assert (first["id"], first["margin"]) == ("a", 1.5)
+    assert "margin" not in second
+
+
+@given(st.text("a \r\n", max_size=30).map(str.encode), st.integers(1, 8))
+def test_lines_do_not_depend_on_where_blocks_end(data, size):
+    found = [
+        pair
+        for lines in source.split_lines(in_blocks(data, size))
+        for pair in zip(lines.numbers, lines.values, strict=True)
+    ]
+    assert found == list(enumerate(data.splitlines(), start=1))
+
+
+AWKWARD = st.text('a1,;"[]{}\\\n #', max_size=6)
+JSON_VALUES = st.recursive(
+    st.integers() | AWKWARD,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(AWKWARD, inner, max_size=3),
+    max_leaves=6,
+)
+
+
+@given(st.lists(JSON_VALUES, max_size=5), st.integers(1, 20), st.sampled_from([None, 1]))
+def test_an_array_is_cut_into_the_items_that_json_finds(items, size, indent):
+    found = list(split_array(in_blocks(json.dumps(items, indent=indent).encode(), size)))
+    assert [json.loads(value) for lines in found for value in lines.values] == items
+    assert not any(lines.refused for lines in found)
+
+
+@pytest.fixture(scope="module")
+def scratch(tmp_path_factory):
+    return tmp_path_factory.mktemp("streaming") / "margins"
+
+
+@given(
+    st.lists(st.tuples(AWKWARD, st.floats(allow_nan=False, allow_infinity=False)), min_size=1),
+    st.sampled_from(",;\t"),
+    st.integers(4, 200),
+)
+def test_what_the_csv_module_writes_is_read_back(scratch, rows, delimiter, size):
+    csv.writer(stream := io.StringIO(), delimiter=delimiter).writerows([("note", "margin"), *rows])
+    scratch.write_text(stream.getvalue(), newline="")
+    with mock.patch.object(source, "BLOCK_BYTES", size):
+        assert read_negatives(scratch).margins.tolist() == [margin for _, margin in rows]
+
+
+PIECES = ["1", "2.5", "a", ",", ",", ";", '"', " ", "\n", "\n", "# ", "[", "]", "nan", "\t"]
+JUNK = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)
+
+
+@settings(max_examples=300)
+@given(st.sampled_from(["margin\n0\n", "id,margin\na,0\n", "id margin\na 0\n"]), JUNK)
+def test_the_quick_way_and_the_slow_way_give_the_same_rows(scratch, start, junk):
+    scratch.write_text(start + junk)
+    quick = messages(scratch)
+    with mock.patch.object(TableReader, "_split_at_once", return_value=None):
+        assert messages(scratch) == quick
+
+
+@settings(max_examples=500)
+@given(
+    st.lists(st.sampled_from([*PIECES, "margin", "{", "}", "0", "\udcff", "\0"]), max_size=20),
+    st.sampled_from([None, "1", "a"]),
+)
+def test_any_text_is_read_or_refused_by_name(scratch, pieces, column):
+    scratch.write_bytes("".join(pieces).encode(errors="surrogateescape"))
+    try:
+        negatives = read_negatives(scratch, column=column, aggregate="max")
+    except InputError as error:
+        assert str(error).startswith(f"{scratch}: ")
+    else:
+        assert len(messages(scratch, column=column)) == len(negatives.margins)
