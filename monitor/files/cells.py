@@ -12,7 +12,7 @@ RECORD_FIELDS = ("id", "label", "segment", "model", "probe_id", "timestamp")
 UNLABELLED, NEGATIVE, POSITIVE, NOT_A_LABEL = -1, 0, 1, 2
 _LABELS = {"": UNLABELLED, "false": NEGATIVE, 0: NEGATIVE, "true": POSITIVE, 1: POSITIVE}
 
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _MISSING = re.compile(r"[-+]?(nan|inf|infinity)|n/?a|<na>|null|none|-+|\?|#[a-z/0]+[!?]?", re.I)
 _BETWEEN_TOKENS = re.compile(r"\s*,\s*|\s+")
 _SHOWN_CHARACTERS = 40
@@ -55,6 +55,16 @@ def is_numeric(text: str) -> bool:
 def is_missing_value(text: str) -> bool:
     """Whether this is how a notebook or a spreadsheet writes a number that it does not have."""
     return _MISSING.fullmatch(text.strip()) is not None
+
+
+def is_value(text: str) -> bool:
+    return is_numeric(text) or is_missing_value(text)
+
+
+def decimal_mark(text: str) -> str | None:
+    if number_in(text) is None:
+        return None
+    return "," if "," in text else "." if "." in text else None
 
 
 def label_in(text: str) -> int:

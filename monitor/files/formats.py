@@ -10,8 +10,9 @@ from monitor.core.batch import MAX_MESSAGE_BYTES
 from monitor.errors import InputError
 from monitor.files import json_records, npy
 from monitor.files.cells import MARGIN_NAMES, column_name, quoted
+from monitor.files.header import Line
 from monitor.files.json_array import split_array
-from monitor.files.layout import Layout, Line, find_layout
+from monitor.files.layout import Layout, find_layout
 from monitor.files.rows import Rows
 from monitor.files.source import Lines, Source, split_lines
 from monitor.files.table import TableReader, decode

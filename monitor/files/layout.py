@@ -1,37 +1,29 @@
-"""Finding a table's delimiter, header and margin column from its first lines.
+"""A table's shape, from its first lines: where its rows start and which column has the margins."""
 
-A line that names the margin column, with numbers under that name, settles everything, and what is
-above it is a title. Without one, the rows give the delimiter and the width, and the header is the
-line of text just above them. Where a line could be either a header or a row, we ask.
-"""
-
-import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
+from monitor.core.batch import MAX_MESSAGE_BYTES
 from monitor.errors import InputError
 from monitor.files import cells
 from monitor.files.columns import margin_column
+from monitor.files.header import (
+    DECIMAL_COMMA,
+    DELIMITERS,
+    ONE_COLUMN,
+    Line,
+    header_cells,
+    is_row,
+    named_header,
+    split,
+    unnamed_header,
+    usual_width,
+)
 
-SPACES = " "
-# The comma comes late because it may be a decimal mark.
-_DELIMITERS = ("\t", ";", "|", ",", SPACES)
-_ONE_COLUMN = ";"
-_DECIMAL_COMMA = re.compile(r"[-+−]?[0-9]+(,[0-9]+)?([eE][-+]?[0-9]+)?")
-_STARTS_AS_A_NUMBER = re.compile(r"[-+−(]?[.,]?[0-9][^a-df-z]*[a-z]?", re.I)
 _OPENING_QUOTE = re.compile(r'(^|[\t;|,]) *"')
-_ENOUGH_TO_SEE_A_PATTERN = 20
-
-
-class Line(NamedTuple):
-    number: int
-    text: str
-    last_number: int = 0
-    """Where the row ends, once its lines are joined."""
 
 
 @dataclass(frozen=True)
@@ -47,29 +39,20 @@ class Layout:
     decimal_mark: str | None
 
 
-def split(text: str, delimiter: str) -> list[str]:
-    if delimiter == SPACES:
-        return text.split()
-    return [
-        cell.strip()
-        for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-    ]
-
-
 def find_layout(head: Sequence[Line], asked: str | None, *, is_all: bool) -> Layout | None:
     """None means that more lines are needed, which `is_all` rules out. Raises InputError."""
     head = [line for line in _whole_rows(head) if line.text.strip(' \t,;|"')]
-    header, delimiter, has_rows = _named_header(head, asked)
-    may_be_title = header is None or sum(map(bool, _names(header, delimiter))) < 2
-    if not has_rows and may_be_title and (found := _unnamed_header(head, asked)):
+    header, delimiter, has_rows = named_header(head, asked)
+    may_be_title = header is None or sum(map(bool, header_cells(header, delimiter))) < 2
+    if not has_rows and may_be_title and (found := unnamed_header(head, asked)):
         (header, delimiter), has_rows = found, True
     if not has_rows and not is_all:
         return None
     if header is None and not has_rows:
         if not head:
-            return Layout(_ONE_COLUMN, ("",), 0, 1, (), None)
+            return Layout(ONE_COLUMN, ("",), 0, 1, (), None)
         header = head[0]
-        delimiter = max(_DELIMITERS[:-1], key=lambda each: len(split(head[0].text, each)))
+        delimiter = max(DELIMITERS[:-1], key=lambda each: len(split(head[0].text, each)))
     return _layout(head, header, delimiter, asked)
 
 
@@ -81,11 +64,8 @@ def _whole_rows(head: Sequence[Line]) -> Iterator[Line]:
     while start < len(head):
         opens_a_cell = _OPENING_QUOTE.search(head[start].text)
         end = 1 + (ends.get(start, start) if opens_a_cell else start)
-        yield Line(
-            head[start].number,
-            " ".join(line.text for line in head[start:end]),
-            head[end - 1].number,
-        )
+        text = " ".join(line.text for line in head[start:end])[:MAX_MESSAGE_BYTES]
+        yield Line(head[start].number, text, head[end - 1].number)
         start = end
 
 
@@ -93,16 +73,16 @@ def _layout(head: Sequence[Line], header: Line | None, delimiter: str, asked: st
     if header:
         top, first_line = header.number, header.last_number + 1
     else:
-        top = first_line = next(line.number for line in head if _is_row(line, delimiter))
+        top = first_line = next(line.number for line in head if is_row(line, delimiter))
     rows = [split(line.text, delimiter) for line in head if line.number >= first_line]
-    names = _names(header, delimiter) if header else [""] * _usual_width(rows)
+    names = header_cells(header, delimiter) if header else [""] * usual_width(rows)
     by_column = [[row[at] for row in rows if len(row) > at and row[at]] for at in range(len(names))]
     numeric = [
         index
         for index, column in enumerate(by_column)
-        if column and 2 * sum(map(_is_value, column)) >= len(column)
+        if column and 2 * sum(map(cells.is_value, column)) >= len(column)
     ]
-    may_be_decimals = not header and all(_DECIMAL_COMMA.fullmatch(",".join(row)) for row in rows)
+    may_be_decimals = not header and all(DECIMAL_COMMA.fullmatch(",".join(row)) for row in rows)
     if not header and not may_be_decimals and len(numeric) > 1 and _counts_rows(by_column[0]):
         numeric.remove(0)
     try:
@@ -114,141 +94,10 @@ def _layout(head: Sequence[Line], header: Line | None, delimiter: str, asked: st
         raise InputError(f"{error}; {hint}") from None
     if header and not names[margin]:  # Not a header after all, but a row that lacks its margin.
         top = first_line = header.number
-    marks = Counter(filter(None, map(decimal_mark, by_column[margin])))
+    marks = Counter(filter(None, map(cells.decimal_mark, by_column[margin])))
     titles = tuple(line.number for line in head if line.number < top)
     mark = marks.most_common(1)[0][0] if marks else None
     return Layout(delimiter, tuple(names), margin, first_line, titles, mark)
-
-
-def decimal_mark(cell: str) -> str | None:
-    if cells.number_in(cell) is None:
-        return None
-    return "," if "," in cell else "." if "." in cell else None
-
-
-def _named_header(head: Sequence[Line], asked: str | None) -> tuple[Line | None, str, bool]:
-    """The last line to name the margins before a row has one; its delimiter; whether one has."""
-    wanted = cells.MARGIN_NAMES if asked is None else (cells.column_name(asked),)
-    header: Line | None = None
-    readings: list[tuple[str, int, int]] = []
-    for line in head:
-        for delimiter, width, index in readings:
-            row = split(line.text, delimiter)
-            fits = len(row) == width or (len(row) > width and not any(row[width:]))
-            if fits and cells.is_numeric(row[index]):
-                return header, delimiter, True
-        if cells.is_numeric(line.text) and header is None:
-            break
-        found = [
-            (delimiter, len(names), names.index(name))
-            for delimiter in _DELIMITERS
-            for names in [[cells.column_name(name) for name in _names(line, delimiter)]]
-            for name in wanted
-            if name in names and not name.isdecimal() and (len(names) > 1 or delimiter == ";")
-        ]
-        if found:
-            header, readings = line, [each for each in found if each[0] != SPACES] or found
-    if not readings or readings[0][0] == SPACES:  # Any title has spaces.
-        return None, _ONE_COLUMN, False
-    return header, readings[0][0], False
-
-
-def _unnamed_header(head: Sequence[Line], asked: str | None) -> tuple[Line | None, str] | None:
-    """The header, if there is one, and the delimiter; None until a row has a number."""
-    delimiter = _delimiter_of_rows(head)
-    rows = [line for line in head if _is_row(line, delimiter)]
-    if not rows:
-        return None
-    width = _usual_width([split(line.text, delimiter) for line in rows])
-    first = next(line for line in rows if len(split(line.text, delimiter)) == width)
-    if _is_numbered_header(first, rows[1:], delimiter, asked):
-        return first, delimiter
-    above = [line for line in head if line.number < first.number]
-    has_one_name = above and len(split(above[-1].text, ",")) == 1
-    if has_one_name and all(_DECIMAL_COMMA.fullmatch(row.text) for row in rows):
-        delimiter, width = _ONE_COLUMN, 1
-        above = [line for line in above if not _is_row(line, delimiter)]
-    fitting = [line for line in above if len(_names(line, delimiter)) == width]
-    if width > 1:
-        # A title that a spreadsheet has padded to the table's width has fewer cells in use.
-        fitting = [line for line in fitting if not _is_row(line, delimiter)]
-        header = max(
-            fitting, key=lambda line: sum(map(bool, _names(line, delimiter))), default=None
-        )
-        return header, delimiter
-    texts = [line for line in fitting if not line.text.startswith("#")]
-    if len(texts) > 1 and texts[-2].number + 1 == texts[-1].number:
-        upper, lower = texts[-2:]
-        raise InputError(
-            f"line {upper.number} ({cells.quoted(upper.text)}) or line {lower.number} "
-            f"({cells.quoted(lower.text)}) could be the header; name it with --column"
-        )
-    return (texts[-1] if texts else None), delimiter
-
-
-def _delimiter_of_rows(head: Sequence[Line]) -> str:
-    for delimiter in _DELIMITERS:
-        rows = [split(line.text, delimiter) for line in head if _is_row(line, delimiter)]
-        wide = [row for row in rows if len(row) > 1]
-        if delimiter == SPACES:
-            wide = [row for row in wide if all(map(_is_value, row))]
-        if len(wide) > sum(
-            cells.number_in(line.text.replace(",", "x")) is not None for line in head
-        ):
-            return delimiter
-    return _ONE_COLUMN
-
-
-def _is_numbered_header(
-    first: Line, rest: Sequence[Line], delimiter: str, asked: str | None
-) -> bool:
-    """Columns may be named for layers, and pandas calls nameless ones 0, 1, and so on.
-
-    The sign is a whole number above a column that has no other.
-    """
-    names = split(first.text, delimiter)
-    if not all(name.isdecimal() for name in names if _is_value(name)):
-        return False
-    if names[:2] == ["", "0"]:
-        return True
-    rows = [split(line.text, delimiter) for line in rest]
-    odd = {
-        name: str(index + 1)
-        for index, name in enumerate(names)
-        if name.isdecimal() and all(decimal_mark(row[index]) for row in rows if len(row) > index)
-    }
-    if asked is not None:
-        return asked in odd and odd[asked] != asked
-    if not odd or len(rows) < _ENOUGH_TO_SEE_A_PATTERN or (len(names) == 1 and names != ["0"]):
-        return False
-    name, position = next(iter(odd.items()))
-    raise InputError(
-        f"line {first.number} is {cells.quoted(first.text)}, which may be a header or a row; for a "
-        f"header, name the margins, as in --column {name}; for a row, give their position, as in "
-        f"--column {position}"
-    )
-
-
-def _names(header: Line, delimiter: str) -> list[str]:
-    # np.savetxt writes its header as a comment.
-    return split(header.text.removeprefix("# ") or "#", delimiter)
-
-
-def _is_row(line: Line, delimiter: str) -> bool:
-    if line.text.startswith("#") and not cells.is_missing_value(line.text):
-        return False
-    row = split(line.text, delimiter)
-    if len(row) == 1:
-        return _is_value(row[0]) or _STARTS_AS_A_NUMBER.fullmatch(row[0]) is not None
-    return any(map(_is_value, row))
-
-
-def _is_value(cell: str) -> bool:
-    return cells.is_numeric(cell) or cells.is_missing_value(cell)
-
-
-def _usual_width(rows: Sequence[Sequence[str]]) -> int:
-    return Counter(map(len, reversed(rows))).most_common(1)[0][0]
 
 
 def _counts_rows(column: Sequence[str]) -> bool:

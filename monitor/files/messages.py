@@ -40,8 +40,10 @@ def batch_of_rows(name: str, rows: Rows) -> Batch:
         margins[index] = tokens
     fields = {field: _field(rows, field) for field in cells.RECORD_FIELDS}
     refused = {
-        index: Reject("malformed", cells.not_a_label((rows.column("label") or [])[index]))
-        for index, label in enumerate(fields["label"])
+        index: Reject("malformed", cells.not_a_label(cell))
+        for index, (cell, label) in enumerate(
+            zip(rows.column("label") or (), fields["label"], strict=False)
+        )
         if label == cells.NOT_A_LABEL
     }
     refused |= {at: Reject("invalid_margin", why) for at, why in rows.margins.problems.items()}

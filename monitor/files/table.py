@@ -17,7 +17,8 @@ import numpy as np
 from monitor.core.batch import MAX_MESSAGE_BYTES, Reject
 from monitor.files import cells
 from monitor.files.columns import find_column
-from monitor.files.layout import SPACES, Layout, decimal_mark
+from monitor.files.header import SPACES
+from monitor.files.layout import Layout
 from monitor.files.rows import Margins, Rows
 from monitor.files.source import Lines
 
@@ -188,7 +189,7 @@ class TableReader:
             return Margins(np.array(values))
         margins = Margins(np.zeros(len(column)))
         for index, cell in enumerate(column):
-            mark = decimal_mark(cell)
+            mark = cells.decimal_mark(cell)
             self._mark = self._mark or mark
             if mark in (None, self._mark):
                 margins.put(index, cells.margin_in(cell), cell)

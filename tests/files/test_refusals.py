@@ -48,6 +48,11 @@ REFUSED = {
     "cut-off last row": ("id,margin,label\na,1.5,0\nb,2.", "line 3: .* this row 2"),
     "first margin missing, no header": ("a,\nb,1.5\n", "line 1: the margin is missing"),
     "json deep margin": ('{"margin":' + "[" * 400 + "]" * 400 + "}\n", "line 1: the margin is"),
+    "text among whole numbers and decimal commas": (
+        "Wert\n1\noops\n3,5\n4,5\n",
+        "line 3: .*'oops'",
+    ),
+    "long run of digits": ("margin\n1.5\n" + "1" * 500_000 + "x\n", "line 3: the margin is '111"),
     "open quote": ('id,margin\n"a,1.5\nb,2.5\n', "line 2: a quote opens a cell"),
     "totals": ("id,margin\na,1.5\nb,2.5\nTotal,4.0\n", "line 4: this looks like a row of totals"),
     "thousands": ("id\tmargin\na\t1,234\nb\t2.5\nc\t3.5\n", "line 2: .* have a decimal point"),
