@@ -54,10 +54,14 @@ services:
       - bash
       - -ec
       - |
-        for topic in probe-margins verified-claims rejected-margins drift-events; do
-          /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 \
-            --create --if-not-exists --partitions 4 --topic "$$topic"
-        done
+        create() {
+          /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:19092 --create --if-not-exists "$$@"
+        }
+        create --topic probe-margins --partitions 4
+        create --topic verified-claims --partitions 4
+        create --topic rejected-margins --partitions 1
+        # `watch` restores its open incidents from this one.
+        create --topic drift-events --partitions 1 --config retention.ms=-1
     depends_on:
       kafka: {condition: service_healthy}
 

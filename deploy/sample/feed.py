@@ -62,7 +62,9 @@ def records(name: str, once: bool) -> Iterable[dict[str, object]]:
 
 async def feed(arguments: argparse.Namespace) -> None:
     clock = asyncio.get_running_loop().time
-    async with AIOKafkaProducer(bootstrap_servers=arguments.bootstrap_servers) as producer:
+    producer = AIOKafkaProducer(bootstrap_servers=arguments.bootstrap_servers)
+    try:
+        await producer.start()
         start, deliveries = clock(), []
         for number, record in enumerate(records(arguments.set, arguments.once), 1):
             deliveries.append(await producer.send(TOPIC, json.dumps(record).encode()))
@@ -71,6 +73,8 @@ async def feed(arguments: argparse.Namespace) -> None:
                 deliveries.clear()
                 await asyncio.sleep(start + number / arguments.rate - clock())
         await asyncio.gather(*deliveries)
+    finally:
+        await producer.stop()
 
 
 if __name__ == "__main__":

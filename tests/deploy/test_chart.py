@@ -176,7 +176,7 @@ def test_both_daemons_are_locked_down_probed_and_reachable(render):
         assert selector["app.kubernetes.io/component"] == name
 
 
-def test_two_drift_monitors_never_run_together(render):
+def test_there_is_at_most_one_drift_monitor(render):
     watch = render({})["Deployment", "eu-probe-monitor-watch"]["spec"]
     assert (watch["replicas"], watch["strategy"]) == (1, {"type": "Recreate"})
     assert len(of_kind(render({"watch": {"enabled": False}}), "Deployment")) == 1

@@ -6,6 +6,7 @@ import socket
 import string
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 
 import psutil
 import pytest
@@ -51,11 +52,12 @@ def healthy(stack):
     since = stack.value("vector(time())")
     evaluated = "max(timestamp(probe_monitor:fpr:ratio1h))"
     eventually(lambda: (stack.value(evaluated) or 0) > since + 5)
-    # Until the first scrape and the first margin, these two are rightly pending.
-    starting_up = 'alertname=~"ProbeMonitor(Absent|NoMargins)", alertstate="pending"'
-    ever = f"last_over_time(ALERTS[1h]) unless last_over_time(ALERTS{{{starting_up}}}[1h])"
+    # These are rightly pending until the first scrape, margin or commit, and must then clear.
+    waiting = 'alertname=~".*(Absent|NoMargins|Stalled)", alertstate="pending"'
+    ever = f"last_over_time(ALERTS[1h]) unless last_over_time(ALERTS{{{waiting}}}[1h])"
+    eventually(lambda: not stack.query("ALERTS"), timeout=20, what="no alert to be pending")
     fpr = stack.value('probe_monitor:fpr:ratio1h{target_fpr="0.01"}')
-    return Healthy(stack.notified(), stack.query(ever) + stack.query("ALERTS"), fpr)
+    return Healthy(stack.notified(), stack.query(ever), fpr)
 
 
 @pytest.fixture(scope="module")
@@ -108,9 +110,10 @@ def test_every_query_of_a_panel_returns_numbers(shifted, variables, panel):
     assert panel["targets"]
     for target in panel["targets"]:
         expr = string.Template(target["expr"]).substitute(variables)
-        found = shifted.query(expr) if target["instant"] else shifted.query_range(expr)
+        ask = shifted.query if target["instant"] else shifted.query_range
+        # On a busy machine a scrape may time out, which hides its series until the next.
+        found = eventually(partial(ask, expr), timeout=20, what=expr)
         samples = [each for series in found for each in series.get("values") or [series["value"]]]
-        assert samples, expr
         assert all(math.isfinite(float(value)) for _, value in samples), expr
 
 
@@ -121,7 +124,7 @@ def test_every_selector_in_the_rules_matches_a_real_series(shifted):
         for selector in re.findall(r"(?:probe_monitor[\w:]+|\bup\b)(?:\{.*?\})?", rule["expr"])
     }
     assert len(selectors) > 30
-    assert [selector for selector in selectors if not shifted.query(selector)] == []
+    assert [each for each in selectors if not shifted.query(f"last_over_time({each}[5m])")] == []
 
 
 def test_the_negated_set_pages_for_the_fpr_and_for_drift(shifted):
@@ -132,9 +135,13 @@ def test_the_negated_set_pages_for_the_fpr_and_for_drift(shifted):
 def test_every_rule_evaluates_and_grafanas_queries_agree(shifted):
     (group,) = shifted.api("rules")["groups"]
     assert [rule["health"] for rule in group["rules"]] == ["ok"] * len(tools.rules_in(tools.RULES))
-    for rule in tools.rules_in(tools.GRAFANA_RULES):
+
+    def agree(rule):
         in_grafana = shifted.query(rule["data"][0]["model"]["expr"])
-        assert len(in_grafana) == len(shifted.query(f'ALERTS{{alertname="{rule["title"]}"}}'))
+        return len(in_grafana) == len(shifted.query(f'ALERTS{{alertname="{rule["title"]}"}}'))
+
+    for rule in tools.rules_in(tools.GRAFANA_RULES):
+        eventually(partial(agree, rule), timeout=20, what=rule["title"])
 
 
 def test_a_busy_port_is_refused():

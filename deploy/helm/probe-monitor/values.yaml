@@ -40,7 +40,7 @@ scorer:
     requests: {cpu: 250m, memory: 256Mi}
     limits: {memory: 1Gi}
 
-# Always one replica, because a detector must see all of its probe's claims.
+# Always one replica. A detector must see all of its probe's claims, so a second would only stand by.
 watch:
   enabled: true
   resources:
