@@ -3,7 +3,7 @@
 import io
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -186,13 +186,21 @@ def _mark_thresholds(axes: Axes, findings: Findings, axis: Axis) -> None:
         (float(axis.x(negatives[each.rank - 1])), each.target_fpr) for each in findings.thresholds
     )
     left, right = axes.get_xlim()
-    named: list[tuple[float, str]] = []
+    free_from = dict.fromkeys((2, 13), -math.inf)  # By the height of a row of names, in points.
     for x, target in marks:
         axes.axvline(x, color=_RED, linestyle="--", linewidth=1)
-        if not named or x - named[-1][0] > 0.006 * (right - left) * len(target + named[-1][1]):
-            named.append((x, target))
-    for x, target in named:
-        axes.text(x, 1.02, target, color=_RED, ha="center", transform=axes.get_xaxis_transform())
+        half = 0.006 * (right - left) * len(target)
+        for height in [row for row, start in free_from.items() if x - half > start][:1]:
+            free_from[height] = x + half
+            axes.annotate(
+                target,
+                (x, 1),
+                (0, height + 2),
+                color=_RED,
+                ha="center",
+                xycoords=axes.get_xaxis_transform(),
+                textcoords="offset points",
+            )
 
 
 def _plain_ticks(ticks: Any) -> None:
@@ -200,7 +208,7 @@ def _plain_ticks(ticks: Any) -> None:
     ticks.set_minor_formatter(NullFormatter())
 
 
-def _label(name: Sequence[str]) -> str:
+def _label(name: str) -> str:
     """The end of a path, with nothing in it that XML forbids."""
     text = "".join(filter(str.isprintable, name))
     return text if len(text) <= _LONGEST_LABEL else f"…{text[1 - _LONGEST_LABEL :]}"
