@@ -88,6 +88,16 @@ class SaslSettings(_Section):
     password: SecretStr | None = None
     password_file: _Path | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_no_stray_key(cls, section: Any) -> Any:
+        """A slip such as `password:secret`, or a comma in the password, makes it part of a key."""
+        if isinstance(section, dict) and section.keys() - cls.model_fields.keys():
+            raise ValueError(
+                f"unknown key; use {', '.join(cls.model_fields)}, and quote the password"
+            )
+        return section
+
     @model_validator(mode="after")
     def _one_password(self) -> Self:
         if (self.password is None) == (self.password_file is None):

@@ -66,7 +66,7 @@ def _parse(text: bytes | str, source: str) -> Any:
         problem = re.sub(r"""(['"]).{3,}\1""", "…", error.problem or "")
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{source}{line}: not valid YAML: {problem}") from None
-    except (yaml.YAMLError, RecursionError, ValueError):
+    except Exception:  # A tag such as !!bool raises its own kind of error, which quotes the value.
         raise ConfigError(f"{source}: not valid YAML text") from None
 
 

@@ -10,6 +10,8 @@ from typing import Any
 
 log = logging.getLogger(__name__)
 
+_COLLECT_SECONDS = 5.0
+
 
 @dataclass(frozen=True)
 class Signals:
@@ -32,10 +34,17 @@ def run_daemon(main: Callable[[Signals], Awaitable[None]]) -> None:
         loop.add_signal_handler(signal.SIGINT, signals.stopping.set)
         loop.add_signal_handler(signal.SIGHUP, signals.hangup.set)
         loop.set_exception_handler(_log_unless_abandoned)
+        _collect_garbage(loop)
         await main(signals)
         log.info("stopped")
 
     asyncio.run(with_signals())
+
+
+def _collect_garbage(loop: asyncio.AbstractEventLoop) -> None:
+    """A discarded Kafka client is a cycle of few objects that holds megabytes: go by the clock."""
+    gc.collect()
+    loop.call_later(_COLLECT_SECONDS, _collect_garbage, loop)
 
 
 def _log_unless_abandoned(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:

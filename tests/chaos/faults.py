@@ -2,11 +2,14 @@
 
 import signal
 import time
+from contextlib import suppress
 from functools import partial
 
 import psutil
+from confluent_kafka import KafkaException
 
-from tests.support.sabotage import FREEZE_POINTS
+from tests.support.kafka import Kafka
+from tests.support.sabotage import FREEZE_POINTS, TAKEOVER_POINTS
 from tests.support.waiting import eventually
 
 SESSION_SECONDS = 3
@@ -27,7 +30,7 @@ def freeze_a_replica(rig):
 
 def freeze_at(point, rig):
     rig.traps.arm(point)
-    if point in ("after_fence", "before_seek"):
+    if point in TAKEOVER_POINTS:
         rig.add_replica()  # These come only with a rebalance.
     rig.traps.wait(point)
 
@@ -68,8 +71,13 @@ def lose_a_broker(rig, broker=None):
 
 def lose_the_coordinator(rig):
     group = rig.topics.group_id
-    coordinator = rig.kafka.admin.describe_consumer_groups([group])[group].result().coordinator
-    lose_a_broker(rig, rig.kafka.brokers[coordinator.id - 1])
+
+    def coordinator():
+        admin = Kafka(*rig.kafka.brokers).admin  # An old client remembers an old coordinator.
+        with suppress(KafkaException):
+            return admin.describe_consumer_groups([group])[group].result().coordinator
+
+    lose_a_broker(rig, rig.kafka.brokers[eventually(coordinator).id - 1])
 
 
 def fail_a_produce(rig):

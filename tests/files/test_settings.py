@@ -96,6 +96,9 @@ FAULTS = {
     "missing ca": (in_kafka("tls: {ca_file: absent.pem}"), "kafka.tls.ca_file"),
     "no password": (in_kafka("sasl: {mechanism: PLAIN, username: a}"), "password_file"),
     "secret beside a typo": (in_kafka("sasl: {mechanism: x, password: s3cret}"), "mechanism"),
+    "secret read as a key": (in_kafka("sasl: {password:s3cret}"), "kafka.sasl: unknown key"),
+    "secret with a comma": (in_kafka("sasl: {password: a,s3cret}"), "quote the password"),
+    "secret read as a boolean": (in_kafka("sasl: {password: !!bool s3cret}"), "not valid YAML"),
     "secret read as an alias": (in_kafka("sasl: {password: *s3cret}"), "line 2"),
     "secret read as a tag": (in_kafka("sasl: {password: !s3cret }"), "line 2"),
 }

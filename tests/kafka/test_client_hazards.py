@@ -1,11 +1,21 @@
 """Ways in which aiokafka, used plainly, loses or doubles claims."""
 
+import asyncio
 import signal
+import struct
+import time
 
 import psutil
 import pytest
+from aiokafka import AIOKafkaProducer
+from aiokafka.consumer.fetcher import READ_COMMITTED
+from aiokafka.record import MemoryRecords
 from confluent_kafka import TopicPartition
 
+from monitor.transport.kafka.bare_records import _BareRecords
+from monitor.transport.kafka.clients import discard_producer
+from monitor.transport.kafka.tasks import TaskScope
+from tests.support.kafka import Kafka
 from tests.support.sabotage import SEQUENCE_LIMIT
 from tests.support.waiting import eventually
 
@@ -39,7 +49,8 @@ def test_batches_shrink_when_the_topic_limit_does(kafka, new_job, traps):
 
 
 @pytest.mark.parametrize(
-    "trap", ["commit_never_sent", "commit_unanswered", "fetch_fails_after_advancing"]
+    "trap",
+    ["commit_never_sent", "commit_unanswered", "fetch_fails_after_advancing", "fetcher_dies"],
 )
 def test_claims_and_counters_stay_exact(job, traps, trap):
     daemon = job.start(traps.options).wait_until_ready()
@@ -65,6 +76,57 @@ def test_a_coordinator_that_is_loading_is_not_taken_to_have_no_offset(job, traps
 
     assert traps.has_sprung("coordinator_is_loading")
     job.assert_exactly_once()
+
+
+def test_an_offset_that_is_still_being_committed_is_waited_for(kafka, new_job):
+    job = new_job(kafka)
+    job.send(10)
+    other = kafka.producer(transactional_id=f"other-{job.topics.group_id}")
+    other.init_transactions(30)
+    other.begin_transaction()
+    group = kafka.consumer(group_id=job.topics.group_id).consumer_group_metadata()
+    other.send_offsets_to_transaction([TopicPartition(job.topics.margins_topic, 0, 6)], group)
+    del job.origins[:6]
+    daemon = job.start()
+    eventually(lambda: daemon.events("assigned"))
+    time.sleep(2)  # Time in which to do the wrong thing.
+
+    other.commit_transaction()
+
+    job.assert_exactly_once()
+
+
+def test_a_partition_that_is_not_served_is_not_taken_to_be_idle(job, traps):
+    daemon = job.start(traps.options).wait_until_ready()
+    traps.arm("fetches_fail")
+    eventually(lambda: "no broker is serving" in daemon.get("/-/ready")[1])
+    traps.disarm("fetches_fail")
+    daemon.wait_until_ready()
+
+
+def test_an_emptied_transaction_marker_is_skipped():
+    transactional_control = 0x30
+    header = (7, 49, 0, 2, 0, transactional_control, 0, 0, 0, 1, 0, -1, 0)
+    batches = MemoryRecords(struct.pack(">qiibIhiqqqhii", *header))
+    records = _BareRecords(None, batches, [], 7, None, None, False, READ_COMMITTED)
+
+    assert (list(records), records.next_fetch_offset) == ([], 8)
+
+
+def test_a_producer_given_up_with_undelivered_batches_leaves_nothing_running(own_broker):
+    Kafka(own_broker.start()).create_topic("claims")
+
+    async def tasks_left():
+        scope = TaskScope()
+        producer = AIOKafkaProducer(bootstrap_servers=own_broker.address, enable_idempotence=True)
+        await scope.run(producer.start())
+        await producer.send_and_wait("claims", b"delivered")
+        own_broker.kill()
+        await producer.send("claims", b"undelivered")
+        await discard_producer(scope, producer)
+        return asyncio.all_tasks() - {asyncio.current_task()}
+
+    assert asyncio.run(tasks_left()) == set()
 
 
 def test_the_producer_is_replaced_before_its_sequence_numbers_wrap(kafka, new_job, traps):

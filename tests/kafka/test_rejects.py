@@ -24,7 +24,7 @@ BAD = [
 def test_bad_messages_are_forwarded_whole_and_never_stop_the_partition(job):
     daemon = job.start()
     values = [each for value, _ in BAD for each in (value, GOOD)]
-    origins = job.send(values, partition=0, key=b"k", headers=[("trace", b"t")])
+    origins = job.send(values, partition=0, key=b"k", headers=[("trace", b"t"), ("origin", b"ui")])
 
     job.assert_exactly_once()
     rejects = job.rejects()
@@ -32,6 +32,7 @@ def test_bad_messages_are_forwarded_whole_and_never_stop_the_partition(job):
     for origin, (value, reason) in zip(origins[::2], BAD, strict=True):
         reject, headers = rejects[origin], dict(rejects[origin].headers())
         assert (reject.key(), reject.value(), headers["trace"]) == (b"k", value, b"t")
+        assert ("origin", b"ui") in reject.headers()
         assert headers["reject_reason"].decode() == reason
         assert headers["reject_detail"] and "truncated" not in headers
     eventually(lambda: daemon.metric("rejected_total") == len(BAD))

@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from tests.support.sabotage import FREEZE_POINTS
+from tests.support.sabotage import FREEZE_POINTS, TAKEOVER_POINTS
 from tests.support.waiting import eventually
 
 QUICK = {"session_timeout_ms": 2000}
@@ -19,8 +19,10 @@ def test_a_replica_frozen_past_its_session_doubles_nothing_when_it_resumes(
     kafka, new_job, traps, point
 ):
     job = new_job(kafka)
-    on_takeover = point in ("after_fence", "before_seek")
+    on_takeover = point in TAKEOVER_POINTS
     if on_takeover:
+        # With an offset already committed, the takeover has something stale to read.
+        assert job.start().wait_until_ready().stop() == 0
         traps.arm(point)
     zombie = job.start(traps.options, **QUICK)
     if not on_takeover:

@@ -117,10 +117,17 @@ def test_each_way_in(job, listener, tls, mechanism):
     assert "s3cret" not in daemon.log + daemon.get("/metrics")[1]
 
 
-def test_a_password_file_may_end_in_a_newline(job, tmp_path):
+def test_a_password_file_may_end_in_a_newline_and_is_followed_when_it_changes(job, tmp_path):
     (tmp_path / "password").write_text(f"{PASSWORD}\n")
     sasl = {"mechanism": "PLAIN", "username": "monitor", "password_file": "password"}
-    job.start(address=job.kafka.listeners["LOGIN"], sasl=sasl).wait_until_ready()
+    daemon = job.start(address=job.kafka.listeners["LOGIN"], sasl=sasl).wait_until_ready()
+
+    (tmp_path / "password").write_text("wrong")
+    eventually(lambda: "SASL authentication failed" in daemon.get("/-/ready")[1])
+    (tmp_path / "password").write_text(PASSWORD)
+    job.send(10)
+
+    job.assert_exactly_once()
 
 
 @pytest.mark.parametrize(

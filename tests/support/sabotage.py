@@ -12,7 +12,8 @@ from pathlib import Path
 
 from tests.support.waiting import eventually
 
-FREEZE_POINTS = ("after_fence", "before_seek", "before_begin", "before_offsets", "before_end")
+TAKEOVER_POINTS = ("before_fence", "after_fence", "before_seek")
+FREEZE_POINTS = (*TAKEOVER_POINTS, "before_begin", "before_offsets", "before_end")
 SEQUENCE_LIMIT = 3000
 
 
@@ -65,12 +66,14 @@ def _set_traps():
     from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, errors
     from aiokafka.producer.transaction_manager import TransactionManager
     from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
+    from aiokafka.protocol.fetch import FetchRequest
 
     from monitor.transport import health
-    from monitor.transport.kafka import session, sink
+    from monitor.transport.kafka import partition, session, sink
 
     @_around(AIOKafkaProducer, "start")
     async def _(start, producer):
+        _freeze("before_fence")
         await start(producer)
         _freeze("after_fence")
 
@@ -109,6 +112,12 @@ def _set_traps():
     async def _(send, client, node, request, **options):
         if isinstance(request, OffsetFetchRequest) and _springs("coordinator_is_loading"):
             return OffsetFetchResponse_v3(0, [], errors.CoordinatorLoadInProgressError.errno)
+        if isinstance(request, FetchRequest):
+            if _springs("fetcher_dies"):
+                raise KeyError(node)
+            if Path(os.environ["TRAPS"], "fetches_fail").exists():
+                partition.UNSERVED_SECONDS = 1
+                raise errors.NodeNotReadyError
         return await send(client, node, request, **options)
 
     @_around(session.Session, "_fetch")
@@ -122,10 +131,10 @@ def _set_traps():
         sink.RECORDS_PER_PRODUCER = SEQUENCE_LIMIT * sink.RECORDS_PER_PRODUCER // 2**31
 
         @_around(TransactionManager, "increment_sequence_number")
-        def _(increment, manager, partition, count):
-            increment(manager, partition, count)
-            if manager.sequence_number(partition) >= SEQUENCE_LIMIT:
-                increment(manager, partition, -2 * SEQUENCE_LIMIT)
+        def _(increment, manager, target, count):
+            increment(manager, target, count)
+            if manager.sequence_number(target) >= SEQUENCE_LIMIT:
+                increment(manager, target, -2 * SEQUENCE_LIMIT)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from aiokafka import errors
+
 from monitor.transport.kafka.cluster import Cluster
 from monitor.transport.kafka.tasks import TaskScope
 
@@ -22,6 +24,14 @@ def member_options(cluster: Cluster) -> dict[str, Any]:
         "request_timeout_ms": session_ms + 20_000,
         "metadata_max_age_ms": 5_000,
     }
+
+
+def check_fetcher(consumer: Any) -> None:
+    """Raises if aiokafka's fetching task has died, after which `getmany` just looks idle."""
+    fetching = consumer._fetcher.error_future
+    if fetching.done():
+        cause = None if fetching.cancelled() else fetching.exception()
+        raise errors.KafkaError("the consumer stopped fetching") from cause
 
 
 async def close_consumer(scope: TaskScope, consumer: Any) -> None:

@@ -17,7 +17,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from monitor.core.settings import KafkaSettings
 from monitor.errors import ConfigError
-from monitor.transport.kafka.connection import connection_options
+from monitor.transport.kafka.connection import connection_options, credential_stamps
 from monitor.transport.kafka.failures import CLIENT_ERRORS, explain
 
 _ANSWER_SECONDS = 4.0
@@ -29,6 +29,8 @@ _LOGIN_ERRORS = (
     errors.UnsupportedSaslMechanismError,
     errors.IllegalSaslStateError,
 )
+_HUNG_UP = (errors.KafkaConnectionError, ssl.SSLError, ConnectionResetError)
+_SECURITY_HINT = "if it is up, check that kafka.tls and kafka.sasl match what its listener requires"
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Cluster:
         self.topics: Mapping[str, Topic] = {}
         """By name; empty until the first `refresh` succeeds."""
         self._keys = {getattr(settings, key): key for key in topic_keys}
-        self._options = connection_options(settings)
+        self._read_credentials()
         self._live_brokers: list[str] = []
         self._connection: Any = None
         self._assumed_limit = _KAFKAS_DEFAULT_LIMIT
@@ -58,6 +60,10 @@ class Cluster:
 
     async def refresh(self) -> None:
         """Blocks for at most two deadlines. Raises ConfigError, or one of CLIENT_ERRORS."""
+        if self._connection is not None and credential_stamps(self.settings) != self._stamps:
+            # Clients keep the credentials they were made with, so the session must start again.
+            self.close()
+            raise ConnectionResetError("a certificate or password file changed; reconnecting")
         if self._connection is not None:
             try:
                 return await self._describe()
@@ -83,9 +89,13 @@ class Cluster:
             self._connection.close()
             self._connection = None
 
+    def _read_credentials(self) -> None:
+        self._stamps = credential_stamps(self.settings)
+        self._options = connection_options(self.settings)
+
     async def _connect_to_any(self) -> Any:
         """Try every broker at once, so that one that hangs does not hide the others."""
-        self._options = connection_options(self.settings)
+        self._read_credentials()
         addresses = {*self.settings.bootstrap_servers.split(","), *self._live_brokers}
         hosts = sorted(collect_hosts(addresses))
         attempts = [asyncio.create_task(self._connect(host, port)) for host, port, _ in hosts]
@@ -158,7 +168,3 @@ class Cluster:
             f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
             for _, host, port, *_ in metadata.brokers
         ]
-
-
-_HUNG_UP = (errors.KafkaConnectionError, ssl.SSLError, ConnectionResetError)
-_SECURITY_HINT = "if it is up, check that kafka.tls and kafka.sasl match what its listener requires"

@@ -1,6 +1,7 @@
 """How every client of ours reaches the cluster: TLS and SASL."""
 
 import ssl
+from pathlib import Path
 from typing import Any
 
 from monitor.core.settings import KafkaSettings, SaslSettings, TlsSettings
@@ -24,6 +25,21 @@ def connection_options(settings: KafkaSettings) -> dict[str, Any]:
         options["sasl_plain_username"] = settings.sasl.username
         options["sasl_plain_password"] = _password(settings.sasl)
     return options
+
+
+def credential_stamps(settings: KafkaSettings) -> list[tuple[int, int] | None]:
+    """Changes when a file that `connection_options` reads does."""
+    tls, sasl = settings.tls or TlsSettings(), settings.sasl
+    paths = [tls.ca_file, tls.cert_file, tls.key_file, sasl.password_file if sasl else None]
+    return [_stamp(path) for path in paths if path is not None]
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        found = path.stat()
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime_ns
 
 
 def _tls_context(tls: TlsSettings) -> ssl.SSLContext:

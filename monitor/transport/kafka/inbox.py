@@ -22,7 +22,7 @@ class Inbox:
         first = records[0]  # Its key and headers stand for the others'.
         headers = sum(_HEADER_OVERHEAD + len(name) + len(v or b"") for name, v in first.headers)
         self.bytes_added += len(records) * (_RECORD_OVERHEAD + len(first.key or b"") + headers)
-        self.bytes_added += sum([record.serialized_value_size for record in records])
+        self.bytes_added += sum([len(record.value or b"") for record in records])
         self._chunks.append(records)
 
     def take(self, most: int) -> list[Record]:

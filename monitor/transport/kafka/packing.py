@@ -5,11 +5,12 @@ from typing import Any, TypeAlias
 
 from monitor.core.batch import Reject
 
-# aiokafka's ConsumerRecord and BatchBuilder, which are untyped to us.
+# A bare record and aiokafka's BatchBuilder, which are untyped to us.
 Record: TypeAlias = Any
 Builder: TypeAlias = Any
 Headers: TypeAlias = list[tuple[str, bytes | None]]
 
+_NO_HEADERS: Headers = []
 _OUR_HEADERS = {"reject_reason", "reject_detail", "origin", "truncated"}
 # Upper bounds on what Kafka's format adds to a one-record batch, and to a header.
 _RECORD_OVERHEAD = 100
@@ -40,17 +41,20 @@ def pack_outputs(
     The three sequences run in step. A builder takes its first record whatever the size, so one
     that is larger than the batch size holds exactly the output at that position.
     """
-    first, builder = 0, new_builder()
-    append = builder.append
-    for record, timestamp, output in zip(records, timestamps, outputs, strict=True):
-        key, headers = record.key, [*record.headers]
-        if append(timestamp=timestamp, key=key, value=output, headers=headers) is None:
-            yield first, builder
-            first, builder = first + builder.record_count(), new_builder()
-            append = builder.append
-            append(timestamp=timestamp, key=key, value=output, headers=headers)
-    if outputs:
+    first = 0
+    while first < len(outputs):
+        builder, count = new_builder(), 0
+        # BatchBuilder.append would double the cost, for serialisers that we do not have.
+        append = builder._builder.append
+        for record, timestamp, output in zip(
+            records[first:], timestamps[first:], outputs[first:], strict=True
+        ):
+            if append(count, timestamp, record.key, output, record.headers or _NO_HEADERS) is None:
+                break
+            count += 1
+        builder._relative_offset = count
         yield first, builder
+        first += count
 
 
 def pack_rejects(
@@ -74,7 +78,8 @@ def pack_rejects(
 def _reject_fields(record: Record, origin: str, reject: Reject, room: int) -> dict[str, Any]:
     key, value = record.key, record.value
     # A replayed reject already has our headers; the new ones replace them.
-    theirs = [header for header in record.headers if header[0] not in _OUR_HEADERS]
+    stale = _OUR_HEADERS if "reject_reason" in dict(record.headers) else set()
+    theirs = [header for header in record.headers if header[0] not in stale]
     ours: Headers = [
         ("reject_reason", reject.reason.encode()),
         ("reject_detail", reject.detail.encode()),

@@ -42,6 +42,7 @@ from monitor.transport.kafka.tasks import Backoff, wait_for_event
 log = logging.getLogger(__name__)
 
 CHUNK_RECORDS = 2000
+UNSERVED_SECONDS = 30.0
 _FULL_BYTES = 8 * 1024 * 1024
 _FAILURES_BEFORE_NOT_READY = 3
 _REPEAT_LOG_SECONDS = 30.0
@@ -79,6 +80,7 @@ class PartitionWorker:
         self._inbox = Inbox()
         self._publishing_bytes = 0
         self._position = 0
+        self._waiting_since = time.time()
         self._committed: int | None = None
         self._is_out_of_range = False
         self._chunk_records = CHUNK_RECORDS // 10
@@ -112,6 +114,17 @@ class PartitionWorker:
             self._position = position
             self._wake.set()
 
+    def check_fetching(self) -> None:
+        """aiokafka retries most fetch errors for ever, and meanwhile the partition looks idle."""
+        if not self.is_fetching or self._inbox or self._publishing_bytes:
+            self._waiting_since = time.time()
+        answered = (self._consumer.last_poll_timestamp(self._source) or 0) / 1000
+        health, part = self._shared.health, (self._source, "fetching")
+        if time.time() - max(answered, self._waiting_since) > UNSERVED_SECONDS:
+            health.report(f"no broker is serving a partition of {self._source.topic}", part)
+        else:
+            health.clear(part)
+
     def fell_out_of_range(self) -> None:
         self._stop_fetching()
         self._is_out_of_range = True
@@ -142,6 +155,7 @@ class PartitionWorker:
                 await self._backoff.wait(self._closing)
         finally:
             self._shared.health.clear(self._source)
+            self._shared.health.clear((self._source, "fetching"))
 
     async def _take_over(self, sink: Sink) -> None:
         await sink.start()

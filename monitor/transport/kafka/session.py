@@ -9,7 +9,7 @@ from typing import Any
 
 from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition, errors
 
-from monitor.transport.kafka.clients import close_consumer, member_options
+from monitor.transport.kafka.clients import check_fetcher, close_consumer, member_options
 from monitor.transport.kafka.partition import CHUNK_RECORDS, PartitionWorker, Shared
 from monitor.transport.kafka.tasks import TaskScope, wait_for_event
 
@@ -89,6 +89,7 @@ class Session(ConsumerRebalanceListener):  # type: ignore[misc]
             self._shared.health.turn()
             if self._failure is not None:
                 raise self._failure
+            check_fetcher(self._consumer)
             if not is_ready and self._has_joined:
                 is_ready = all(worker.has_started for worker in self._workers.values())
                 if is_ready:
@@ -98,6 +99,8 @@ class Session(ConsumerRebalanceListener):  # type: ignore[misc]
                 # Control records and aborted ones move a position without giving a record. Left
                 # uncommitted, they would show in outside tools as lag that never goes away.
                 await self._hand_over({source: [] for source in self._workers})
+                for worker in self._workers.values():
+                    worker.check_fetching()
                 next_sweep = time.monotonic() + _SWEEP_SECONDS
 
     async def _fetch(self) -> None:
@@ -137,7 +140,7 @@ class Session(ConsumerRebalanceListener):  # type: ignore[misc]
             if worker is not None and worker.is_fetching:
                 worker.accept(records, await self._consumer.position(source))
             if records:
-                largest = max(largest, records[-1].serialized_value_size, 1)
+                largest = max(largest, len(records[-1].value or b""), 1)
         if largest:
             # Large messages can be tiny on the wire, so the fetch size alone does not bound them.
             most = min(CHUNK_RECORDS, 4 * self._fetch_records, _FETCH_BYTES // largest)

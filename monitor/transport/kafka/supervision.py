@@ -31,7 +31,7 @@ async def supervise(
     It clears `health` once it works. A ConfigError ends the process only if we never got started:
     later, the topic or the login may well come back.
     """
-    backoff = Backoff()
+    backoff, refusals = Backoff(), 0
     try:
         while not stopping.is_set():
             health.turn()
@@ -43,8 +43,10 @@ async def supervise(
             except ConfigError as error:
                 if cluster.topics:
                     health.report(explain(error))
-                elif backoff.failures + 1 >= _FIRST_CONTACT_TRIES:
+                elif (refusals := refusals + 1) >= _FIRST_CONTACT_TRIES:
                     raise
+                else:
+                    backoff.failures = refusals
             except UnicodeDecodeError:
                 log.warning("bad_header_name", {"action": "replacing what is not UTF-8"})
                 tolerate_bad_header_names()

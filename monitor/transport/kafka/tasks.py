@@ -8,8 +8,8 @@ from that start and can end them all.
 
 import asyncio
 import random
-from collections.abc import Coroutine
-from contextlib import suppress
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -26,17 +26,13 @@ class TaskScope:
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Await `work`; the tasks it starts, and theirs, belong to this scope."""
-        token = _current_scope.set(self)
-        try:
+        with self._entered():
             return await work
-        finally:
-            _current_scope.reset(token)
 
     async def attempt(self, work: Coroutine[Any, Any, object], seconds: float) -> None:
         """Give `work` a deadline and ignore how it ends. `cancel` ends it if it overran."""
-        task = asyncio.create_task(work)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
+        with self._entered():
+            task = asyncio.create_task(work)
         task.add_done_callback(_ignore_outcome)
         await asyncio.wait([task], timeout=seconds)
 
@@ -49,6 +45,14 @@ class TaskScope:
                 task.cancel()
                 task.add_done_callback(_ignore_outcome)
             await asyncio.wait(self.tasks, timeout=0.01)
+
+    @contextmanager
+    def _entered(self) -> Iterator[None]:
+        token = _current_scope.set(self)
+        try:
+            yield
+        finally:
+            _current_scope.reset(token)
 
 
 def _scoped_task(loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> asyncio.Task[Any]:

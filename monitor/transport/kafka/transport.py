@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from monitor.core.settings import KafkaSettings
 from monitor.transport.base import Job
 from monitor.transport.health import Health
+from monitor.transport.kafka.bare_records import use_bare_records
 from monitor.transport.kafka.cluster import Cluster
 from monitor.transport.kafka.partition import Shared
 from monitor.transport.kafka.session import Session
@@ -23,6 +24,7 @@ class KafkaTransport:
         return {} if self._session is None else self._session.lag()
 
     async def run(self, job: Job, stopping: asyncio.Event) -> None:
+        use_bare_records()
         cluster = self._cluster
         shared: Shared | None = None
 
