@@ -148,7 +148,7 @@ def _is_numbered_header(
 
 def header_cells(header: Line, delimiter: str) -> list[str]:
     # np.savetxt writes its header as a comment.
-    return split(header.text.removeprefix("# ") or "#", delimiter)
+    return split(re.sub(r"^# *(?=\w)", "", header.text), delimiter)
 
 
 def is_row(line: Line, delimiter: str) -> bool:

@@ -76,8 +76,10 @@ def _rows(lines: Lines, key: str | None) -> Rows:
         return [value if type(value) is str else _text(value) for value in values]
 
     margins = _margins(found)
-    for index in margins.problems if key is not None else ():
-        if found[index] is None:
+    for index in margins.problems:
+        if isinstance(found[index], dict):
+            margins.problems[index] = 'the margin is an object (in pandas, use orient="records")'
+        elif found[index] is None and key is not None:
             margins.problems[index] = f"{key!r} is missing"
     broken = {}
     if Reject in kinds:
@@ -108,6 +110,8 @@ def _parsed(value: bytes) -> Any:
         return from_json(value)
     except ValueError as error:
         problem = str(error).replace("at line 1 column", "at column")
+        if value.strip() == b"{":
+            problem = "save one record a line, or one array"
         return Reject("malformed", f"this is not one whole UTF-8 JSON value ({problem})")
 
 

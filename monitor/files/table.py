@@ -29,6 +29,7 @@ csv.field_size_limit(2 * MAX_MESSAGE_BYTES)
 
 _TOTALS = frozenset({"Total", "TOTAL", "total", "Totals", "Grand Total", "Sum", "Average", "Mean"})
 _OPEN_QUOTE = Reject("malformed", "a quote opens a cell and is never closed")
+_FILLER = " \t,\u00a0"
 _MARK_NAMES = {".": "point", ",": "comma"}
 _decode_floats = msgspec.json.Decoder(list[float]).decode
 
@@ -78,7 +79,7 @@ class TableReader:
         if not flat or (self._layout.delimiter == SPACES and not all(flat)):
             return None
         margins = flat[self._layout.margin :: self._width]
-        has_empty_rows = not all(map(str.strip, margins))
+        has_empty_rows = not all(map(str.strip, margins, repeat(_FILLER)))
         return None if has_empty_rows else _Grid(lines.numbers, lines.values, flat)
 
     def _plain_cells(self, lines: Lines, joined: bytes) -> list[str] | None:
@@ -112,7 +113,7 @@ class TableReader:
             if not isinstance(row, Reject):
                 # pandas writes a NaN as "" when it is alone in its row.
                 is_lone_nan = self._width == 1 and lines.values[start] == b'""'
-                if not is_lone_nan and (not "".join(row).strip() or self._is_comment(row)):
+                if not is_lone_nan and (not "".join(row).strip(_FILLER) or self._is_comment(row)):
                     continue
                 if len(row) != self._width:
                     row = self._fitted(row)

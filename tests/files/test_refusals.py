@@ -79,6 +79,8 @@ REFUSED = {
     "json huge integer": ('{"margin": 1' + "0" * 400 + "}\n", "line 1: the margin is '1000"),
     "json cut off": ('{"margin": 1}\n{"margin": 2', "line 2: this is not one whole"),
     "json too deep": ('{"margin": 1}\n' + "[" * 100_000 + "\n", "line 2: this is not one whole"),
+    "json by columns": ('{"margin": {"0": 1.5}}', 'line 1: .*orient="records"'),
+    "json indented object": ('{\n "margins": [1.5]\n}', "line 1: .*one record a line"),
     "json two keys": ('{"a": 1.5, "b": 2.5}\n', "columns 'a', 'b' .*--column"),
     "array null": ("[1.5, null, 2]", "item 2: the margin is missing"),
     "array cut off": ("[1.5, 2.5, 3.", "item 3: the file ends before"),

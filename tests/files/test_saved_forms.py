@@ -86,6 +86,8 @@ FORMS = {
     "padded title above other names": "Export,,,\n" + table(RENAMED),
     "details above other names": "Rows,300\n" + table(RENAMED),
     "empty rows": CLEAN.replace("0,cities\n", "0,cities\n\n,,,\n  \n") + ",,,\n",
+    "empty rows under one column": "margin\n" + NUMBERS + ",\n;;\n",
+    "header as a comment": "#" + table(FRAME[["label", "margin"]]),
     "empty first lines": "\n\n" + NUMBERS + "\n",
     "header case and spaces": under(" ID , MARGIN , Label ,Source"),
     "margins": under("id,margins,label,source"),
