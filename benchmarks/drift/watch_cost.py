@@ -39,18 +39,19 @@ def measure(folder: Path, kafka: Kafka, records: int, partitions: int) -> None:
 
 
 def _work_off(daemon: Daemon, kafka: Kafka, reading: Topics) -> tuple[float, int]:
-    """CPU seconds, start-up included, until the group has no lag; and resident bytes by then."""
+    """CPU seconds from being ready until the group has no lag, and resident bytes by then."""
     try:
         process = psutil.Process(daemon.wait_until_ready().process.pid)
+        start_up = sum(process.cpu_times()[:2])
         kafka.wait_until_consumed(reading, timeout=900)
-        return sum(process.cpu_times()[:2]), process.memory_info().rss
+        return sum(process.cpu_times()[:2]) - start_up, process.memory_info().rss
     finally:
         daemon.kill()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--records", type=int, default=5_000_000)
+    parser.add_argument("--records", type=int, default=2_000_000)
     parser.add_argument("--partitions", type=int, default=8)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -113,7 +113,7 @@ def _validate(document: Mapping[str, Any], faults: list[_Fault]) -> VerifiedClai
     version = document.get("schema_version")
     if version is None:
         faults.append(("schema_version", "is missing"))
-    elif type(version) is not int or version != CLAIM_SCHEMA_VERSION:
+    elif version is True or version != CLAIM_SCHEMA_VERSION:
         faults.append(("schema_version", f"is {_shown(version)}; only version 1 can be checked"))
         return None
     try:

@@ -1,5 +1,5 @@
 from collections import Counter
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,33 +7,42 @@ from hypothesis import strategies as st
 from monitor.transport.kafka.merge import HELD_BYTES, WAIT_SECONDS, TimestampMerge
 
 CLOCK_MS = 10**9
+STALL_SECONDS = 15
 
 
-class Record(NamedTuple):
+@dataclass
+class Record:
+    """It is its own value, and only claims to be large."""
+
+    partition: int
     offset: int
     timestamp: int
-    value: tuple
-    serialized_value_size: int
+    size: int
+
+    @property
+    def value(self):
+        return self
+
+    def __len__(self):
+        return self.size
 
 
 class Topic:
-    """Feeds a merge. A value is its partition, offset and timestamp."""
-
     def __init__(self, partitions):
         self.ends = dict.fromkeys(range(partitions), 0)
-        self.merge = TimestampMerge(self.ends, now=0)
+        self.merge = TimestampMerge(self.ends, STALL_SECONDS)
         for partition in self.ends:
             self.merge.fetched(partition, 0, 0)
 
     def fetch(self, partition, stamps, now=0, more=False, size=100):
         numbered = enumerate(stamps, self.ends[partition])
-        records = [Record(at, stamp, (partition, at, stamp), size) for at, stamp in numbered]
+        records = [Record(partition, at, stamp, size) for at, stamp in numbered]
         self.ends[partition] += len(records)
         self.merge.add(partition, records, now, CLOCK_MS)
         self.merge.fetched(partition, self.ends[partition], self.ends[partition] + more)
 
     def release(self, now):
-        return [stamp for _, _, stamp in self.merge.release(now)]
+        return [record.timestamp for record in self.merge.release(now)]
 
 
 def test_a_backlog_holds_the_others_for_as_long_as_it_takes():
@@ -64,22 +73,42 @@ def test_a_producer_that_is_catching_up_holds_the_others():
     for second in range(10):
         topic.fetch(1, [second * 10 + 5], now=second)
         released += topic.release(now=second)
-    assert released == list(range(0, 95, 5))
+    assert released == list(range(0, 90, 5))
 
 
 def test_an_empty_partition_costs_no_throughput():
     topic = Topic(2)
     topic.fetch(0, range(32), now=100, more=True, size=HELD_BYTES // 32)
-    assert (len(topic.release(now=100)), topic.merge.paused) == (32, set())
+    later = 100 + STALL_SECONDS
+    assert (topic.release(now=100), topic.release(later - 1), topic.merge.paused) == ([], [], {0})
+    assert len(topic.release(later)) == 32
+    topic.fetch(0, range(32, 64), later, more=True, size=HELD_BYTES // 32)
+    assert (len(topic.release(later)), topic.merge.paused) == (31, set())
+
+
+def test_a_partition_that_falls_silent_is_given_time_to_fail_over():
+    topic = Topic(2)
+    topic.fetch(1, [0])
+    for second in range(1, STALL_SECONDS):
+        topic.fetch(0, [second], now=second)
+        assert topic.release(now=second) == []
+    assert topic.release(now=STALL_SECONDS) == list(range(13))
 
 
 def test_a_partition_that_is_ahead_is_paused_until_the_other_catches_up():
     topic = Topic(2)
     topic.fetch(0, range(100, 132), more=True, size=HELD_BYTES // 32)
     topic.fetch(1, [1], more=True)
-    assert (topic.release(now=0), topic.merge.paused) == ([1], {0})
+    assert (topic.release(now=0), topic.merge.paused) == ([], {0})
     topic.fetch(1, [130], more=True)
-    assert (len(topic.release(now=0)), topic.merge.paused) == (32, set())
+    assert (topic.release(now=0), topic.merge.paused) == ([1, *range(100, 130)], set())
+
+
+def test_a_backlog_with_one_timestamp_still_moves():
+    topic = Topic(2)
+    for partition in (0, 1):
+        topic.fetch(partition, [7] * 16, more=True, size=HELD_BYTES // 32)
+    assert len(topic.release(now=0) + topic.release(now=0)) == 32
 
 
 def test_equal_timestamps_are_dealt_out_evenly():
@@ -87,14 +116,14 @@ def test_equal_timestamps_are_dealt_out_evenly():
     topic.fetch(0, [7] * 300)
     topic.fetch(1, [7] * 100)
     first = topic.merge.release(now=WAIT_SECONDS)[:40]
-    assert Counter(partition for partition, _, _ in first) == {0: 30, 1: 10}
+    assert Counter(record.partition for record in first) == {0: 30, 1: 10}
 
 
 def test_wrong_clocks_block_nothing_for_good():
     topic = Topic(3)
     topic.fetch(0, [10 * CLOCK_MS, 5])
     released = []
-    for second in range(8):
+    for second in range(STALL_SECONDS + 2):
         topic.fetch(1, [CLOCK_MS], now=second)
         topic.fetch(2, [-1], now=second)
         released += topic.release(now=second)
@@ -108,7 +137,7 @@ def test_wrong_clocks_block_nothing_for_good():
             st.lists(st.integers(-1, 20), min_size=1, max_size=6),
             st.booleans(),
             st.sampled_from([0, 1, 5]),
-            st.sampled_from([-1, 100, HELD_BYTES // 8]),
+            st.sampled_from([0, 100, HELD_BYTES // 8]),
         )
     )
 )
@@ -116,8 +145,8 @@ def test_each_record_comes_out_once_and_positions_say_which_have(fetches):
     topic, now, offsets = Topic(3), 0, {0: [], 1: [], 2: []}
 
     def release():
-        for partition, offset, _ in topic.merge.release(now):
-            offsets[partition].append(offset)
+        for record in topic.merge.release(now):
+            offsets[record.partition].append(record.offset)
         assert offsets == {at: list(range(end)) for at, end in topic.merge.positions.items()}
 
     for partition, stamps, more, seconds, size in fetches:
@@ -126,7 +155,7 @@ def test_each_record_comes_out_once_and_positions_say_which_have(fetches):
         release()
     for partition, end in topic.ends.items():
         topic.merge.fetched(partition, end, end)
-    for _ in range(6):
-        now += WAIT_SECONDS
+    for _ in range(8):
+        now += STALL_SECONDS
         release()
     assert topic.merge.positions == topic.ends

@@ -73,7 +73,7 @@ def test_direction_low_tokens_and_model():
         ({"schema_version": 2}, ["schema_version"]),
         ({"schema_version": True}, ["schema_version"]),
         ({"timestamp": []}, ["timestamp"]),
-        ({"a_later_field": 1}, []),
+        ({"schema_version": 1.0, "a_later_field": 1}, []),
     ],
 )
 def test_each_change_is_named(calibration, claim, change, expected):

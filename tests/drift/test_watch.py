@@ -231,22 +231,25 @@ def test_a_missing_topic_is_named(new_watching, start_daemon):
 
 
 def test_an_outage_loses_no_evidence_and_no_event(
-    own_broker, normal_path, start_daemon, make_claims
+    own_broker, normal_path, calibration, calibration_path, start_daemon, make_claims
 ):
     job = Watching(Kafka(own_broker.start()), 1, normal_path, start_daemon)
-    watch = job.start()
-    job.send(make_claims(20, mean=9) + make_claims(500, mean=3, label=None))
-    wait_until_active(watch, truth="unknown")
+    watch = job.start(probe={"segments": {"de": str(calibration_path)}})
+    job.send(make_claims(20, mean=9) + make_claims(100, 9, calibration))
+    wait_until_active(watch, segment="de")
     job.wait_until_read()
     own_broker.kill()
     eventually(lambda: watch.get("/-/ready")[0] == 503)
     assert (watch.get("/-/healthy")[0], watch.metric("drift_active")) == (200, 1)
+    watch.write_config(job.config())  # Ends the segment's incident, with nowhere to say so yet.
+    eventually(lambda: watch.events("config_reloaded"))
     own_broker.start()
     watch.wait_until_ready()
     # Too few for a block, unless the twenty from before the outage still count.
     job.send(make_claims(5, mean=9))
-    wait_until_active(watch, truth="negative")
-    assert [event.truth for event in job.events()] == ["unknown", "negative"]
+    wait_until_active(watch, segment="")
+    told = [(event.segment, event.state) for event in job.events()]
+    assert told == [("de", "started"), ("de", "ended"), ("", "started")]
 
     own_broker.signal(signal.SIGSTOP)
     assert watch.stop() == 0

@@ -4,8 +4,9 @@ Kafka hands over a backlog in runs of thousands from one partition, and with key
 is a different population. So records wait in a *lane* for each partition until no other lane can
 still bring an earlier one:
 
-- A lane with more to read, or whose timestamps moved in the last WAIT_SECONDS, holds back all that
-  is newer than its newest record. The second case is a producer that is itself catching up.
+- A lane with more to read holds back all that is as new as its newest record.
+- While records flow, so does a lane for `stall_seconds` after its timestamps last moved, or after
+  the flow began. Its producer may be starting, catching up, or about to be replaced.
 - A quiet lane may wake at any moment, or never. It holds back each record for WAIT_SECONDS, or
   until the lanes are full, so an empty partition costs a delay and never throughput.
 
@@ -27,13 +28,12 @@ _RECORD_OVERHEAD = 70
 
 
 class _Lane:
-    def __init__(self, position: int, now: float) -> None:
+    def __init__(self, position: int) -> None:
         self.values: NDArray[np.object_] = np.empty(0, dtype=object)
         self.times, self.offsets, self.sizes = np.empty((3, 0), dtype=np.int64)
         self.held_bytes = 0
         self.fetched_to = position
-        self.newest = -math.inf
-        self.moved_at = now
+        self.newest = self.moved_at = -math.inf
         self.has_backlog = True
         self.arrivals: deque[tuple[float, float]] = deque()
         """When each run of records came, and its newest timestamp."""
@@ -45,10 +45,10 @@ class _Lane:
         # A timestamp from the future would block the records behind it until that day.
         times = np.fromiter([record.timestamp or 0 for record in records], np.int64, count)
         self.times = np.maximum.accumulate(np.concatenate([self.times, times.clip(0, clock_ms)]))
-        values = np.fromiter([record.value for record in records], object, count)
+        values = [record.value for record in records]
         offsets = np.fromiter([record.offset for record in records], np.int64, count)
-        sizes = np.fromiter([record.serialized_value_size for record in records], np.int64, count)
-        self.values = np.concatenate([self.values, values])
+        sizes = np.fromiter([len(value) if value else 0 for value in values], np.int64, count)
+        self.values = np.concatenate([self.values, np.fromiter(values, object, count)])
         self.offsets = np.concatenate([self.offsets, offsets])
         self.sizes = np.concatenate([self.sizes, sizes + _RECORD_OVERHEAD])
         self.held_bytes = int(self.sizes.sum())
@@ -71,8 +71,10 @@ class _Lane:
 class TimestampMerge:
     """`now` is always a monotonic time in seconds."""
 
-    def __init__(self, positions: Mapping[int, int], now: float) -> None:
-        self._lanes = {number: _Lane(position, now) for number, position in positions.items()}
+    def __init__(self, positions: Mapping[int, int], stall_seconds: float) -> None:
+        self._lanes = {number: _Lane(position) for number, position in positions.items()}
+        self._stall_seconds = stall_seconds
+        self._flowed_at = -math.inf
         self.paused: set[int] = set()
         """The partitions that must not be fetched, as of the last `release`."""
 
@@ -85,6 +87,13 @@ class TimestampMerge:
         }
 
     def add(self, partition: int, records: Sequence[Any], now: float, clock_ms: int) -> None:
+        if now - self._flowed_at >= WAIT_SECONDS:
+            # After a silence, any lane may be about to wake too.
+            for lane in self._lanes.values():
+                lane.moved_at = now
+                if not lane.held_bytes:
+                    lane.newest = -math.inf
+        self._flowed_at = now
         self._lanes[partition].append(records, now, clock_ms)
 
     def fetched(self, partition: int, position: int, end: int | None) -> None:
@@ -95,7 +104,7 @@ class TimestampMerge:
     def release(self, now: float) -> list[bytes | None]:
         """The values whose turn has come, oldest first."""
         for number in self.paused:  # We would not know if it had moved.
-            self._lanes[number].moved_at = now
+            self._lanes[number].moved_at = self._flowed_at = now
         limit = self._limit(now)
         runs = [
             lane.cut(count)
@@ -114,15 +123,20 @@ class TimestampMerge:
     def _limit(self, now: float) -> float:
         """The newest timestamp to release."""
         lanes, long_ago = self._lanes.values(), now - WAIT_SECONDS
-        moving = [lane.newest for lane in lanes if lane.has_backlog or lane.moved_at > long_ago]
-        limit = min(moving, default=math.inf)
+        is_flowing = any(lane.moved_at > long_ago for lane in lanes)
+        # More may yet come with a lane's newest timestamp, unless we have stopped fetching it.
+        limits = [
+            lane.newest if number in self.paused else lane.newest - 1
+            for number, lane in self._lanes.items()
+            if lane.has_backlog or (is_flowing and lane.moved_at > now - self._stall_seconds)
+        ]
         for lane in lanes:
             while lane.arrivals and lane.arrivals[0][0] <= long_ago:
                 _, lane.waited_to = lane.arrivals.popleft()
-        if self.paused or self._held_bytes() >= HELD_BYTES:
-            return limit  # Full, so waiting would bring nothing.
-        waited_to = max(lane.waited_to for lane in lanes) if len(moving) < len(lanes) else math.inf
-        return min(limit - 1, waited_to)  # More may yet come with the very same timestamp.
+        is_full = self.paused or self._held_bytes() >= HELD_BYTES
+        if len(limits) < len(lanes) and not is_full:
+            limits.append(max(lane.waited_to for lane in lanes))
+        return min(limits, default=math.inf)
 
     def _choose_paused(self) -> None:
         """Never a lane that is empty, which all the others may be waiting for."""

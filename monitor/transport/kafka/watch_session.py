@@ -9,6 +9,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 
 from monitor.core.settings import KafkaSettings
 from monitor.transport.health import Health
+from monitor.transport.kafka.bare_records import use_bare_records
 from monitor.transport.kafka.clients import close_consumer, member_options
 from monitor.transport.kafka.cluster import Cluster
 from monitor.transport.kafka.election import OldestTakesAll
@@ -39,6 +40,7 @@ class WatchTransport:
 
     async def run(self, observer: Observer, stopping: asyncio.Event) -> None:
         """Rides out whatever may pass. Raises ConfigError for what must be fixed before a start."""
+        use_bare_records()
         progress = Progress(self._cluster, observer, self.health)
 
         async def run_session() -> None:
@@ -55,7 +57,7 @@ class _Session(ConsumerRebalanceListener):  # type: ignore[misc]
             **member_options(progress.cluster),
             group_id=progress.group_id,
             partition_assignment_strategy=[OldestTakesAll()],
-            fetch_max_bytes=4 * 1024 * 1024,
+            fetch_max_bytes=1024 * 1024,
             max_partition_fetch_bytes=512 * 1024,
             # The broker gathers records for this long, so a trickle costs few requests.
             fetch_min_bytes=64 * 1024,

@@ -29,12 +29,14 @@ from monitor.transport.health import Health
 from monitor.transport.kafka.cluster import Cluster
 from monitor.transport.kafka.journal import Journal
 from monitor.transport.kafka.merge import TimestampMerge
+from monitor.transport.kafka.offsets import committed_offsets
 from monitor.transport.kafka.sink import STEP_SECONDS
 from monitor.transport.observer import Entry, Observer
 
 log = logging.getLogger(__name__)
 
 _COMMIT_SECONDS = 1.0
+_REJOIN_SECONDS = 5.0
 _POLL_MS = 200
 _MOST_RECORDS = 10_000
 _POLL_BYTES = 8 * 1024 * 1024
@@ -92,10 +94,7 @@ class Term:
     async def _take_over(self, entries: list[Entry]) -> None:
         progress = self._progress
         async with asyncio.timeout(STEP_SECONDS):
-            # `consumer.committed` drops the metadata, which says whose commit it was.
-            found = await self._consumer._coordinator.fetch_committed_offsets(
-                list(self._sources.values())
-            )
+            found = await committed_offsets(self._consumer, self._sources.values())
         marks = [(offset.metadata or "").partition(":") for offset in found.values()]
         is_unbroken = {signature for signature, _, _ in marks} == {progress.signature}
         if is_unbroken:
@@ -113,7 +112,9 @@ class Term:
         await self._seek()
         await self._commit(journal)
         progress.health.clear()
-        merge = TimestampMerge(progress.positions, time.monotonic())
+        # A scorer that dies leaves its partitions silent until the group has replaced it.
+        failover_seconds = progress.cluster.settings.session_timeout_ms / 1000 + _REJOIN_SECONDS
+        merge = TimestampMerge(progress.positions, failover_seconds)
         due = time.monotonic() + _COMMIT_SECONDS
         while not stopping.is_set():
             await self._fetch(merge)
@@ -163,7 +164,7 @@ class Term:
             merge.fetched(number, position, self._consumer.last_stable_offset(source))
         if fetched:
             # Large messages can be tiny on the wire, so the fetch size alone does not bound them.
-            size = max(1, *(records[-1].serialized_value_size for records in fetched.values()))
+            size = max(1, *(len(records[-1].value or b"") for records in fetched.values()))
             most = min(_MOST_RECORDS, 4 * self._poll_records, _POLL_BYTES // size)
             self._poll_records = max(most, 1)
 
