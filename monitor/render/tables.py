@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from io import TextIOWrapper
+from typing import TextIO
 
 import numpy as np
 from rich import box
@@ -46,6 +48,13 @@ def alarm_rule(calibration: Calibration) -> str:
     return f"{subject} strictly {'above' if is_high else 'below'} the threshold"
 
 
+def _stdout() -> TextIO:
+    """A name that the locale cannot encode is spelled out, as it is on stderr."""
+    if isinstance(sys.stdout, TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    return sys.stdout
+
+
 def print_heading(calibration: Calibration, confidence: float | None) -> None:
     facts = {
         "probe": calibration.probe_id,
@@ -57,7 +66,7 @@ def print_heading(calibration: Calibration, confidence: float | None) -> None:
     }
     for name, value in facts.items():
         if value is not None:
-            print(f"{name:<16}{value if value.isprintable() else ascii(value)}")
+            _stdout().write(f"{name:<16}{value if value.isprintable() else ascii(value)}\n")
     print()
 
 
@@ -91,4 +100,4 @@ def plain_table(headings: Sequence[str]) -> Table:
 
 def print_table(table: Table) -> None:
     """To stdout, at its natural width: a narrow terminal must never cut digits off."""
-    Console(file=sys.stdout, width=1000, highlight=False, markup=False, emoji=False).print(table)
+    Console(file=_stdout(), width=1000, highlight=False, markup=False, emoji=False).print(table)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 
 import numpy as np
 import pytest
@@ -111,6 +112,13 @@ def test_an_unreachable_target_that_was_asked_for_is_refused(calibration_path):
     done = probe_monitor("thresholds", calibration_path, "--fpr=0.0001")
     assert (done.returncode, done.stdout) == (2, "")
     assert "needs 9,999 negatives" in done.stderr
+
+
+def test_a_name_that_the_locale_cannot_encode_is_spelled_out(tmp_path):
+    Calibration.fit(range(20), probe_id="größe").save(tmp_path / "cal.json")
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    done = probe_monitor("thresholds", tmp_path / "cal.json", env=ascii_only)
+    assert (done.returncode, done.stdout.split()[1]) == (0, "gr\\xf6\\xdfe")
 
 
 def test_ties_are_warned_of(tmp_path):
