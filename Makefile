@@ -43,7 +43,7 @@ test: $(DEV) test-tools ## Run every test, on real Kafka and Prometheus (ARGS go
 lint: $(DEV) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	$(BIN)/mypy --package monitor --package deploy
 	$(BIN)/lint-imports
 
 chaos: $(DEV) kafka-jars ## Inject 100 faults into 5 million margins, and check every claim

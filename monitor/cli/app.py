@@ -1,7 +1,5 @@
 """The `probe-monitor` command: gathers the subcommands and turns errors into exit codes."""
 
-import importlib
-import pkgutil
 import sys
 import traceback
 from importlib.metadata import version
@@ -9,7 +7,17 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli import commands
+from monitor.cli.commands.calibrate import calibrate
+from monitor.cli.commands.check_config import check_config
+from monitor.cli.commands.demo import demo
+from monitor.cli.commands.drift import drift
+from monitor.cli.commands.gate import gate
+from monitor.cli.commands.report import report
+from monitor.cli.commands.run import run
+from monitor.cli.commands.score import score
+from monitor.cli.commands.thresholds import thresholds
+from monitor.cli.commands.verify import verify
+from monitor.cli.commands.watch import watch
 from monitor.cli.console import Exit, say
 from monitor.errors import InputError, MonitorError
 
@@ -21,9 +29,20 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for _module in pkgutil.iter_modules(commands.__path__):
-    _command = importlib.import_module(f"{commands.__name__}.{_module.name}")
-    app.command(_module.name.replace("_", "-"))(getattr(_command, _module.name))
+for _command in (
+    demo,
+    calibrate,
+    thresholds,
+    score,
+    verify,
+    gate,
+    drift,
+    report,
+    run,
+    watch,
+    check_config,
+):
+    app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:
