@@ -16,6 +16,7 @@ A partition's own order is always kept, so that what was released can be committ
 import math
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ _RECORD_OVERHEAD = 70
 
 class _Lane:
     def __init__(self, position: int) -> None:
-        self.values: NDArray[np.object_] = np.empty(0, dtype=object)
+        # A list, because copying an array of objects visits each of them.
+        self.values: list[bytes | None] = []
         self.times, self.offsets, self.sizes = np.empty((3, 0), dtype=np.int64)
         self.held_bytes = 0
         self.fetched_to = position
@@ -48,7 +50,7 @@ class _Lane:
         values = [record.value for record in records]
         offsets = np.fromiter([record.offset for record in records], np.int64, count)
         sizes = np.fromiter([len(value) if value else 0 for value in values], np.int64, count)
-        self.values = np.concatenate([self.values, np.fromiter(values, object, count)])
+        self.values += values
         self.offsets = np.concatenate([self.offsets, offsets])
         self.sizes = np.concatenate([self.sizes, sizes + _RECORD_OVERHEAD])
         self.held_bytes = int(self.sizes.sum())
@@ -56,13 +58,13 @@ class _Lane:
             self.newest, self.moved_at = int(self.times[-1]), now
         self.arrivals.append((now, self.newest))
 
-    def cut(self, count: int) -> tuple[NDArray[np.int64], NDArray[np.object_]]:
+    def cut(self, count: int) -> tuple[NDArray[np.int64], list[bytes | None]]:
         taken = self.times[:count], self.values[:count]
-        self.values = self.values[count:].copy()  # A view would keep the released values alive.
+        del self.values[:count]
         self.times, self.offsets = self.times[count:], self.offsets[count:]
         self.sizes = self.sizes[count:]
         self.held_bytes = int(self.sizes.sum())
-        if not len(self.values):
+        if not self.values:
             self.arrivals.clear()
             self.waited_to = -math.inf
         return taken
@@ -114,11 +116,11 @@ class TimestampMerge:
         self._choose_paused()
         if not runs:
             return []
-        times, values = map(np.concatenate, zip(*runs, strict=True))
+        times = np.concatenate([run for run, _ in runs])
+        values = list(chain.from_iterable(run for _, run in runs))
         # Records of one millisecond are dealt out evenly, not partition after partition.
         order = np.lexsort((np.concatenate([_place_among_equals(run) for run, _ in runs]), times))
-        released: list[bytes | None] = values[order].tolist()
-        return released
+        return list(map(values.__getitem__, order.tolist()))
 
     def _limit(self, now: float) -> float:
         """The newest timestamp to release."""

@@ -13,6 +13,7 @@ from monitor.transport.kafka.bare_records import use_bare_records
 from monitor.transport.kafka.clients import close_consumer, member_options
 from monitor.transport.kafka.cluster import Cluster
 from monitor.transport.kafka.election import OldestTakesAll
+from monitor.transport.kafka.merge import HELD_BYTES
 from monitor.transport.kafka.supervision import supervise
 from monitor.transport.kafka.tasks import TaskScope, wait_for_event
 from monitor.transport.kafka.watch_term import Progress, Term
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 _START_SECONDS = 10.0
 _DRAIN_SECONDS = 5.0
 _TURN_SECONDS = 0.25
+_FETCH_BYTES = 2 * 1024 * 1024
 
 
 class WatchTransport:
@@ -53,12 +55,15 @@ class WatchTransport:
 class _Session(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(self, progress: Progress, stopping: asyncio.Event) -> None:
         self._progress, self._stopping = progress, stopping
+        claims = progress.cluster.topics[progress.cluster.settings.claims_topic]
+        share = HELD_BYTES // 2 // claims.partitions
         self._consumer = AIOKafkaConsumer(
             **member_options(progress.cluster),
             group_id=progress.group_id,
             partition_assignment_strategy=[OldestTakesAll()],
-            fetch_max_bytes=1024 * 1024,
-            max_partition_fetch_bytes=512 * 1024,
+            fetch_max_bytes=_FETCH_BYTES,
+            # A fetch ends in part of a batch, which is wasted, so take all that the merge can hold.
+            max_partition_fetch_bytes=min(max(share, _FETCH_BYTES // 4), _FETCH_BYTES),
             # The broker gathers records for this long, so a trickle costs few requests.
             fetch_min_bytes=64 * 1024,
             fetch_max_wait_ms=100,
