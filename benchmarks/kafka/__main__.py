@@ -23,7 +23,7 @@ from tests.support.kafka import Broker, Kafka
 from tests.support.samples import margins
 
 LARGE, SMALL = 10_000_000, 1_000_000
-WINDOW_SECONDS = 5
+WINDOW_SECONDS = 4
 NEGATIVES = margins("calibration.csv")
 
 
@@ -109,8 +109,8 @@ def growth(stage: Stage) -> None:
 def flows(stage: Stage, rounds: int) -> None:
     results = defaultdict(list)
     for _ in range(rounds):
-        results["10,000 a second, 8 partitions"].append(steady.measure(stage, 10_000, 8, 10))
-        results["200 a second, 128 partitions"].append(steady.measure(stage, 200, 128, 10))
+        results["10,000 a second, 8 partitions"].append(steady.measure(stage, 10_000, 8, 8))
+        results["200 a second, 128 partitions"].append(steady.measure(stage, 200, 128, 8))
     print_medians("steady flow", results)
 
 
@@ -129,7 +129,7 @@ def reloading(stage: Stage) -> None:
 
 def idling(stage: Stage) -> None:
     def every_20_seconds(running: Running) -> Iterator[str]:
-        for _ in range(5):
+        for _ in range(4):
             cpu = running.cpu_seconds()
             time.sleep(20)
             yield f"{running.memory_mb('VmRSS'):.1f} MB ({(running.cpu_seconds() - cpu) / 20:.3f})"
@@ -145,7 +145,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
     parser.add_argument("--only", nargs="+", default=[], help="backlog rows with these words")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="bench-") as name:
         properties = {"log.segment.delete.delay.ms": 0}

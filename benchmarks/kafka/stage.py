@@ -20,13 +20,13 @@ QUIX, CONFLUENT, STREAMS = "Quix Streams", "confluent-kafka loop", "Kafka Stream
 
 _PEERS = Path(__file__).with_name("peers")
 _PEER_PYTHON = ROOT / ".cache/bench-venv/bin/python"
+_PEER_CLASSES = ROOT / ".cache/bench-java"
 _PEER_COMMANDS = {
     FLOOR: [sys.executable, _PEERS / "floor.py"],
     QUIX: [_PEER_PYTHON, _PEERS / "quix.py"],
     CONFLUENT: [_PEER_PYTHON, _PEERS / "confluent.py"],
-    STREAMS: ["java", "-Xmx512m", "-cp", f"{ROOT}/.cache/bench-java/*:{ROOT}/.cache/bench-java"],
+    STREAMS: ["java", "-Xmx512m", "-cp", f"{_PEER_CLASSES}/*:{_PEER_CLASSES}", "StreamsPeer"],
 }
-_PEER_COMMANDS[STREAMS].append("StreamsPeer")
 
 
 @dataclass(frozen=True)

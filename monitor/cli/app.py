@@ -42,7 +42,7 @@ for _command in (
     watch,
     check_config,
 ):
-    app.command()(_command)
+    app.command(short_help=(_command.__doc__ or "").partition("\n")[0])(_command)
 
 
 def _print_version(asked: bool) -> None:

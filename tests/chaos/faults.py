@@ -8,6 +8,7 @@ from functools import partial
 import psutil
 from confluent_kafka import KafkaException
 
+from tests.chaos.feeder import AGE_MS
 from tests.support.kafka import Kafka
 from tests.support.sabotage import FREEZE_POINTS, TAKEOVER_POINTS
 from tests.support.waiting import eventually
@@ -85,7 +86,7 @@ def fail_a_produce(rig):
     limit = partial(
         rig.kafka.configure_topic, rig.topics.claims_topic, "message.timestamp.before.max.ms"
     )
-    limit(0)
+    limit(AGE_MS // 2)  # Not 0: the broker would refuse its own transaction markers, for good.
     eventually(lambda: any("timestamps" in each.get("/-/ready")[1] for each in rig.replicas))
     limit(2**62)
 

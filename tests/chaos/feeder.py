@@ -2,10 +2,13 @@
 
 import random
 import threading
+import time
+from functools import partial
 
 from confluent_kafka import KafkaException
 
 ABORTED_ID = "aborted"
+AGE_MS = 3_600_000
 _BURST, _TRICKLE = 2000, 40
 
 
@@ -39,12 +42,13 @@ class Feeder(threading.Thread):
     def _send_transaction(self, producer):
         count = _BURST if self.committed < self.quota else _TRICKLE
         will_abort = self._random.random() < 0.1
+        send = partial(producer.produce, self._topic, timestamp=int(time.time() * 1000) - AGE_MS)
         producer.begin_transaction()
         for index in range(count):
             identifier = ABORTED_ID if will_abort else self.committed + index
             value = f'{{"id": "{identifier}", "margin": {self._random.gauss(-1, 2)}}}'
             is_bad = not will_abort and self._random.random() < 0.001
-            producer.produce(self._topic, value[is_bad:], partition=index % self.partitions)
+            send(value[is_bad:], partition=index % self.partitions)
         if will_abort:
             producer.flush(30)
             producer.abort_transaction(30)

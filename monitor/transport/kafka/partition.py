@@ -72,8 +72,14 @@ class PartitionWorker:
     """The partition must be paused when this is made."""
 
     def __init__(
-        self, shared: Shared, consumer: Any, source: TopicPartition, freed: asyncio.Event
+        self,
+        shared: Shared,
+        consumer: Any,
+        source: TopicPartition,
+        freed: asyncio.Event,
+        interval_seconds: float,
     ) -> None:
+        self._interval_seconds = interval_seconds
         self._shared, self._consumer, self._source, self._freed = shared, consumer, source, freed
         self.has_started = False
         self.is_fetching = False
@@ -175,7 +181,6 @@ class PartitionWorker:
         self.has_started = True
 
     async def _cycle(self, sink: Sink) -> None:
-        interval = self._shared.cluster.settings.commit_interval_ms / 1000
         due = 0.0
         while True:
             await self._wake.wait()
@@ -183,7 +188,7 @@ class PartitionWorker:
                 await wait_for_event(self._hurry, early)
             if sink.is_outdated:
                 return
-            due = time.monotonic() + interval
+            due = time.monotonic() + self._interval_seconds
             is_last = self._closing.is_set()
             if not is_last:
                 self._wake.clear()

@@ -19,6 +19,7 @@ _DRAIN_SECONDS = 8.0
 _START_SECONDS = 10.0
 _TURN_SECONDS = 0.25
 _SWEEP_SECONDS = 1.0
+_PACED_PARTITIONS = 8
 _HELD_BYTES = 32 * 1024 * 1024
 _FETCH_BYTES = 4 * 1024 * 1024
 
@@ -30,9 +31,7 @@ class Session(ConsumerRebalanceListener):  # type: ignore[misc]
             **member_options(shared.cluster),
             group_id=self._settings.group_id,
             fetch_max_bytes=_FETCH_BYTES,
-            # The broker gathers a commit interval's worth, so a trickle costs few requests.
             fetch_min_bytes=_FETCH_BYTES // 16,
-            fetch_max_wait_ms=min(max(self._settings.commit_interval_ms, 10), 250),
         )
         self._scope = TaskScope()
         self._workers: dict[TopicPartition, PartitionWorker] = {}
@@ -67,10 +66,16 @@ class Session(ConsumerRebalanceListener):  # type: ignore[misc]
         self._consumer.pause(*assigned)
         if self._is_closing:
             return
+        # A transaction costs as much as several hundred claims, and each partition has its own.
+        interval_ms = self._settings.commit_interval_ms * max(len(assigned) / _PACED_PARTITIONS, 1)
+        # The broker gathers an interval's worth, so that a trickle takes few fetches too.
+        self._consumer._fetcher._fetch_max_wait_ms = int(min(max(interval_ms, 10), 250))
         for source in assigned:
             # Any position will do until the worker seeks; with none, aiokafka goes looking for one.
             self._consumer.seek(source, 0)
-            worker = PartitionWorker(self._shared, self._consumer, source, self._freed)
+            worker = PartitionWorker(
+                self._shared, self._consumer, source, self._freed, interval_ms / 1000
+            )
             self._workers[source] = worker
             task = asyncio.create_task(worker.run())
             task.add_done_callback(self._note_failure)

@@ -25,7 +25,7 @@ from monitor.transport.kafka.tasks import TaskScope
 STEP_SECONDS = 15.0
 _REQUEST_TIMEOUT_MS = 30_000
 _TRANSACTION_TIMEOUT_MS = 60_000
-_BATCH_BYTES = 512 * 1024
+_BATCH_BYTES = 1000 * 1024
 # aiokafka's sequence numbers go negative at 2^31.
 RECORDS_PER_PRODUCER = 2**30
 

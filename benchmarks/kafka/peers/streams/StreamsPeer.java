@@ -109,7 +109,7 @@ public class StreamsPeer {
         settings.put(StreamsConfig.BOOTSTRAP_SERVERS_CONFIG, arguments[0]);
         settings.put(StreamsConfig.APPLICATION_ID_CONFIG, arguments[1]);
         settings.put(StreamsConfig.PROCESSING_GUARANTEE_CONFIG, StreamsConfig.EXACTLY_ONCE_V2);
-        // The same batch size as the daemon; the default of 16 KB would handicap it.
+        // The default of 16 KB would handicap it.
         settings.put(StreamsConfig.producerPrefix("batch.size"), 512 * 1024);
         new KafkaStreams(builder.build(), settings).start();
     }
