@@ -38,7 +38,7 @@ test-tools: kafka-jars
 	@scripts/need openssl openssl
 
 test: $(DEV) test-tools ## Run every test, on real Kafka and Prometheus (ARGS go to pytest)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10 $(ARGS)
 
 lint: $(DEV) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .
