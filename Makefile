@@ -37,8 +37,9 @@ kafka-jars:
 test-tools: kafka-jars
 	@scripts/need openssl openssl
 
+# Three workers, as much of the time goes in waiting; in file order, so that the fault run starts first.
 test: $(DEV) test-tools ## Run every test, on real Kafka and Prometheus (ARGS go to pytest)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10 $(ARGS)
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder --durations 10 $(ARGS)
 
 lint: $(DEV) ## Run ruff, mypy and import-linter
 	$(BIN)/ruff check .

@@ -81,9 +81,9 @@ def test_an_empty_partition_costs_no_throughput():
     topic.fetch(0, range(32), now=100, more=True, size=HELD_BYTES // 32)
     later = 100 + STALL_SECONDS
     assert (topic.release(now=100), topic.release(later - 1), topic.merge.paused) == ([], [], {0})
-    assert len(topic.release(later)) == 32
+    assert topic.release(later) == list(range(31))
     topic.fetch(0, range(32, 64), later, more=True, size=HELD_BYTES // 32)
-    assert (len(topic.release(later)), topic.merge.paused) == (31, set())
+    assert (topic.release(later), topic.merge.paused) == (list(range(31, 63)), set())
 
 
 def test_a_partition_that_falls_silent_is_given_time_to_fail_over():
@@ -102,6 +102,15 @@ def test_a_partition_that_is_ahead_is_paused_until_the_other_catches_up():
     assert (topic.release(now=0), topic.merge.paused) == ([], {0})
     topic.fetch(1, [130], more=True)
     assert (topic.release(now=0), topic.merge.paused) == ([1, *range(100, 130)], set())
+
+
+def test_a_paused_partitions_last_millisecond_waits_for_the_rest_of_it():
+    topic = Topic(2)
+    topic.fetch(0, range(100, 132), more=True, size=HELD_BYTES // 32)
+    topic.fetch(1, [1], more=True)
+    assert (topic.release(now=0), topic.merge.paused) == ([], {0})
+    topic.fetch(1, [131, 140], more=True)
+    assert (topic.release(now=0), topic.merge.paused) == ([1, *range(100, 131)], set())
 
 
 def test_a_backlog_with_one_timestamp_still_moves():

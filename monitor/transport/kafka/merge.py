@@ -126,9 +126,12 @@ class TimestampMerge:
         """The newest timestamp to release."""
         lanes, long_ago = self._lanes.values(), now - WAIT_SECONDS
         is_flowing = any(lane.moved_at > long_ago for lane in lanes)
-        # More may yet come with a lane's newest timestamp, unless we have stopped fetching it.
+        # More may yet come with a lane's newest timestamp, and part of a millisecond is a skewed
+        # sample. Only a lane that this one timestamp has filled cannot wait for the rest.
         limits = [
-            lane.newest if number in self.paused else lane.newest - 1
+            lane.newest
+            if number in self.paused and lane.times[0] == lane.newest
+            else lane.newest - 1
             for number, lane in self._lanes.items()
             if lane.has_backlog or (is_flowing and lane.moved_at > now - self._stall_seconds)
         ]
