@@ -1,6 +1,7 @@
 """Replicas that join, leave, crash and stall."""
 
 import signal
+import time
 
 import pytest
 
@@ -102,9 +103,11 @@ def test_sigterm_does_not_wait_for_a_rebalance_to_end(job):
     patient = {"session_timeout_ms": 120_000}
     frozen = job.start(**patient).wait_until_ready()
     waiting = job.start(**patient).wait_until_ready()
+    eventually(lambda: owned(waiting) == 1)
     frozen.process.send_signal(signal.SIGSTOP)
     job.start(**patient)
     eventually(lambda: owned(waiting) == 0, what="the rebalance to begin")
+    time.sleep(1)  # For the next getmany to start waiting on it.
 
     assert waiting.get("/-/healthy")[0] == 200
     assert waiting.stop(timeout=30) == 0

@@ -8,6 +8,7 @@ import asyncio
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 from tests.support.waiting import eventually
@@ -15,6 +16,9 @@ from tests.support.waiting import eventually
 TAKEOVER_POINTS = ("before_fence", "after_fence", "before_seek")
 FREEZE_POINTS = (*TAKEOVER_POINTS, "before_begin", "before_offsets", "before_end")
 SEQUENCE_LIMIT = 3000
+# A thawed replica hears from the group this late, so that only fencing can stop its stale work.
+_DEAF_SECONDS = 2.0
+_thawed_at = []
 
 
 class Traps:
@@ -52,6 +56,7 @@ def _springs(name):
 def _freeze(point):
     if _springs(point):
         os.kill(os.getpid(), signal.SIGSTOP)
+        _thawed_at.append(time.monotonic())
 
 
 def _around(owner, name):
@@ -67,6 +72,7 @@ def _set_traps():
     from aiokafka.producer.transaction_manager import TransactionManager
     from aiokafka.protocol.commit import OffsetFetchRequest, OffsetFetchResponse_v3
     from aiokafka.protocol.fetch import FetchRequest
+    from aiokafka.protocol.group import HeartbeatRequest
 
     from monitor.transport import health
     from monitor.transport.kafka import partition, session, sink
@@ -112,6 +118,8 @@ def _set_traps():
     async def _(send, client, node, request, **options):
         if isinstance(request, OffsetFetchRequest) and _springs("coordinator_is_loading"):
             return OffsetFetchResponse_v3(0, [], errors.CoordinatorLoadInProgressError.errno)
+        if isinstance(request, HeartbeatRequest) and _thawed_at:
+            await asyncio.sleep(_thawed_at[-1] + _DEAF_SECONDS - time.monotonic())
         if isinstance(request, FetchRequest):
             if _springs("fetcher_dies"):
                 raise KeyError(node)
