@@ -12,12 +12,12 @@ from monitor.audit.sheets.audit import CalibrationAudit
 from monitor.audit.sheets.order import choose
 from monitor.cli.console import progress_bar, say
 from monitor.cli.options import AsJson, ClaimsFile, Negative, Positive
-from monitor.cli.reading import audit_file, read_label_files
+from monitor.cli.reading import CONSOLE
 from monitor.errors import InputError
 from monitor.files.claims import read_claims
 from monitor.files.labels import LabelOptions
 from monitor.files.outputs import refuse_to_overwrite
-from monitor.files.sheets import check_sheet_path, write_sheet
+from monitor.files.sheets import audit_claims, check_sheet_path, read_labels, write_sheet
 from monitor.files.source import STDIN
 from monitor.render.tables import print_audits
 
@@ -68,8 +68,8 @@ def audit(
     if [claims, *labels].count(STDIN) > 1:
         raise InputError("only one of CLAIMS and LABELS can be -, as there is one stdin")
     refuse_to_overwrite(sys.stdout.fileno(), claims, *labels)
-    files = read_label_files(labels, LabelOptions(label_column, positive, negative))
-    found, _ = audit_file(claims, files)
+    files = read_labels(labels, LabelOptions(label_column, positive, negative), CONSOLE)
+    found, _ = audit_claims(claims, files, CONSOLE)
     if as_json:
         for each in found.calibrations:
             print(json.dumps(_as_json(each), allow_nan=False))

@@ -155,7 +155,7 @@ def _say_verdict(watcher: ClaimWatcher, incidents: int) -> None:
 
 def _why_no_verdict(tracker: IncidentTracker) -> str | None:
     """Why finding no drift would mean nothing, as on the empty pipe of a failed consumer."""
-    if tracker.oversized_id_share:
+    if tracker.oversized_id_share():
         return (
             "a verdict takes ids that name conversations; remove conversation_id, or leave out "
             "a bot with --where conversation_id!=ID"

@@ -23,11 +23,12 @@ from monitor.cli.options import (
     Targets,
     as_typed,
 )
-from monitor.cli.reading import audit_file, read_label_files, read_rows_for
+from monitor.cli.reading import CONSOLE, read_rows_for
 from monitor.errors import Exit, InputError
 from monitor.files.claims import holds_claims
 from monitor.files.labels import LabelOptions
 from monitor.files.outputs import created, refuse_to_overwrite, refuse_to_replace_a_calibration
+from monitor.files.sheets import audit_claims, read_labels
 from monitor.files.source import STDIN, as_text
 from monitor.render import tables
 from monitor.render.findings import AuditedFile, Sources, find
@@ -175,8 +176,8 @@ def _audits(
     stored = [file for file in files if file != STDIN and Path(file).is_file()]
     if not (claims := list(filter(holds_claims, stored))):
         raise InputError("--labels needs a FILE of the claims that were reviewed, and not a pipe")
-    rows = read_label_files(labels, options)
+    rows = read_labels(labels, options, CONSOLE)
     return [
-        AuditedFile.of(as_text(file), *audit_file(file, rows), calibration, thresholds)
+        AuditedFile.of(as_text(file), *audit_claims(file, rows, CONSOLE), calibration, thresholds)
         for file in claims
     ]

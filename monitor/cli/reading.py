@@ -15,14 +15,9 @@ from monitor.files.labels import Labels
 from monitor.files.outputs import naming_a_full_disk
 from monitor.files.reader import read_blocks
 from monitor.files.selection import Selection, select
-from monitor.files.sheets import audit_claims, read_labels
 from monitor.files.source import Listener
-from monitor.files.traffic import read_traffic
 
 CONSOLE = Listener(say, warn, progress_bar)
-audit_file = partial(audit_claims, listener=CONSOLE)
-read_label_files = partial(read_labels, listener=CONSOLE)
-read_labelled_traffic = partial(read_traffic, listener=CONSOLE)
 
 
 def stream(

@@ -12,7 +12,6 @@ from typing import Annotated
 
 import typer
 
-from monitor.calibration.calibration import Calibration
 from monitor.calibration.thresholds import format_rate, parse_share, warnings_of
 from monitor.cli.console import say, warn
 from monitor.cli.options import (
@@ -26,7 +25,7 @@ from monitor.cli.options import (
     Targets,
     as_typed,
 )
-from monitor.cli.reading import read_labelled_traffic
+from monitor.cli.reading import CONSOLE
 from monitor.drift.explaining.suspects import Blamed
 from monitor.drift.monitor import DEFAULTS
 from monitor.errors import Exit, InputError
@@ -34,12 +33,12 @@ from monitor.files.columns import listed
 from monitor.files.labels import Labels
 from monitor.files.outputs import refuse_to_overwrite
 from monitor.files.sheets import check_sheet_path, write_sheet
-from monitor.files.traffic import Inputs, LabelledTraffic, route_of
-from monitor.recalibration.compare import Comparison, Side, refuse_two_models
+from monitor.files.traffic import Inputs, read_traffic
+from monitor.recalibration.compare import Comparison, Side
 from monitor.recalibration.compare import compare as compare_on
 from monitor.recalibration.recalibrate import Recalibration
 from monitor.recalibration.recalibrate import recalibrate as recalibrate_on
-from monitor.recalibration.window import Scoring, Window
+from monitor.recalibration.window import Scoring
 from monitor.render.tables import print_comparison
 
 _LONGEST_FILE_NAME = 40
@@ -74,11 +73,11 @@ def recalibrate(
         raise InputError("--max-positive-rate must be under 1")
     inputs = Inputs(claims, labels, **asdict(options))
     _check_outputs(output, sheet, calibration_path, inputs.files)
-    [old], window, read = _read(inputs, [calibration_path], targets, confidence)
-    made = recalibrate_on(old, window, claims, positive_share, options.accept or ())
-    to_review = read.traffic.claims.at(read.traffic.numbers[made.to_review]) if sheet else []
-    label_files = read.label_files
-    del old, window, read  # Saving takes as much memory as the window.
+    traffic = read_traffic(inputs, [calibration_path], targets, confidence, CONSOLE)
+    accept = options.accept or ()
+    made = recalibrate_on(traffic.scorings[0], traffic.window, claims, positive_share, accept)
+    to_review, label_files = traffic.claims_at(made.to_review) if sheet else [], traffic.label_files
+    del traffic  # Saving takes as much memory as the window.
     if sheet:
         check_sheet_path(sheet, label_files)
     if kept := made.calibration.save(output):
@@ -145,7 +144,8 @@ def compare(
     floor = None if min_recall is None else parse_share(min_recall, "--min-recall")
     inputs = Inputs(file, labels, **asdict(options))
     refuse_to_overwrite(sys.stdout.fileno(), old_path, new_path, *inputs.files)
-    (old, new), window, _ = _read(inputs, [old_path, new_path], targets, confidence)
+    traffic = read_traffic(inputs, [old_path, new_path], targets, confidence, CONSOLE)
+    (old, new), window = traffic.scorings, traffic.window
     found = compare_on(old, new, window)
     if as_json:
         _print_json(found, floor)
@@ -187,29 +187,6 @@ def _conclude(found: Comparison, floor: float) -> None:
     if unknown := ", ".join(found.targets_where(floor, None)):
         raise InputError(f"the labels cannot tell whether the recall reaches {least} at {unknown}")
     say(f"passed: the new recall is {least} or more at every target")
-
-
-def _read(
-    inputs: Inputs, paths: Sequence[Path], targets: list[str], confidence: str | None
-) -> tuple[list[Scoring], Window, LabelledTraffic]:
-    """The calibrations come first, so that a bad one is refused before a long read."""
-    routes = [route_of(Calibration.load(path), targets, confidence, path) for path in paths]
-    refuse_two_models(routes[0].calibration, routes[-1].calibration)
-    read = read_labelled_traffic(inputs, routes)
-    traffic, audits = read.traffic, read.audit.calibrations if read.audit else []
-    window = Window(
-        evidence=read.evidence,
-        thinned=traffic.thinned,
-        tokens=traffic.tokens,
-        repeats=traffic.repeats,
-        models=list(filter(None, traffic.model.distinct())),
-        has_only_alarms=traffic.has_only_alarms,
-        unanswered=sum(each.labels.unanswered for each in audits),
-        slices={"segment": traffic.segment.of, "model": traffic.model.of},
-        origin_of=lambda row: traffic.claims.at(traffic.numbers[[row]])[0].origin,
-    )
-    columns = zip(routes, traffic.margins.T, strict=True)
-    return [Scoring(it.calibration, it.thresholds, column) for it, column in columns], window, read
 
 
 def _point_to(

@@ -96,7 +96,6 @@ class IncidentTracker:
         self._detectors[started.event.truth].resume(finding, started.patience)
         self.open[started.event.truth] = started
 
-    @property
     def dependence(self) -> float | None:
         """About how many records with no id say as much as one independent record would.
 
@@ -108,7 +107,6 @@ class IncidentTracker:
         estimates = (detector.recent.dependence() for detector in self._detectors.values())
         return max(filter(None, estimates), default=None)
 
-    @property
     def oversized_id_share(self) -> float | None:
         """The share of recent records with an id that are past its cap or its 256th turn.
 
@@ -192,14 +190,6 @@ class IncidentTracker:
 
 TrafficCheck: TypeAlias = Callable[[IncidentTracker], float | None]
 """The figure for a warning about the traffic, or None while all is well."""
-
-
-def dependence(tracker: IncidentTracker) -> float | None:
-    return tracker.dependence
-
-
-def oversized_ids(tracker: IncidentTracker) -> float | None:
-    return tracker.oversized_id_share
 
 
 class OneTimeWarnings(Generic[_Words]):

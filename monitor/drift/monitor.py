@@ -10,15 +10,7 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from monitor.calibration.calibration import Calibration
-from monitor.drift.incidents import (
-    IncidentTracker,
-    OneTimeWarnings,
-    TrafficCheck,
-    Trigger,
-    Watched,
-    dependence,
-    oversized_ids,
-)
+from monitor.drift.incidents import IncidentTracker, OneTimeWarnings, TrafficCheck, Trigger, Watched
 from monitor.drift.settings import DriftSettings, RunLength
 from monitor.errors import InputError
 from monitor.records.models import DriftEvent
@@ -27,11 +19,12 @@ from monitor.validation import describe
 
 DEFAULTS = DriftSettings()
 TRAFFIC_WARNINGS: dict[TrafficCheck, str] = {
-    dependence: "the records look dependent: about {:.0f} of them say as much as one independent "
-    "record. If they are turns of conversations, pass {ids} with the margins, or false alerts are "
-    "possible",
-    oversized_ids: "{:.0%} of recent records came too late in their conversation to count, and "
-    "drift in them goes unseen; {ids} should name nothing larger than a conversation",
+    IncidentTracker.dependence: "the records look dependent: about {:.0f} of them say as much as "
+    "one independent record. If they are turns of conversations, pass {ids} with the margins, or "
+    "false alerts are possible",
+    IncidentTracker.oversized_id_share: "{:.0%} of recent records came too late in their "
+    "conversation to count, and drift in them goes unseen; {ids} should name nothing larger than "
+    "a conversation",
 }
 """Each takes its figure, and as `ids` the name under which the user gives conversation ids."""
 
@@ -61,7 +54,7 @@ class DriftMonitor:
         self._records_seen = 0
         words = dict(TRAFFIC_WARNINGS)
         if settings.run_length not in ("auto", 1):  # Whoever sets one knows that records are alike.
-            del words[dependence]
+            del words[IncidentTracker.dependence]
         self._warnings = OneTimeWarnings(words)
 
     def update(

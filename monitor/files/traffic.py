@@ -4,17 +4,18 @@ It may have millions of rows, so they are held as columns of numbers. All are re
 them count is settled at the end, when the file's calibrations and its repeated claims are known.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from monitor.arrays import Floats, Ints
-from monitor.audit.sheets.audit import Audit, LabelFile, audit_of
+from monitor.audit.sheets.audit import LabelFile, audit_of
 from monitor.audit.sheets.order import Claim, HashedClaims, SheetStratum, is_among
 from monitor.calibration.calibration import Calibration
-from monitor.calibration.refusals import Repeats, TokenLists
+from monitor.calibration.refusals import TokenLists
 from monitor.calibration.thresholds import RateLike
 from monitor.drift.detection.dependence import hashes_of
 from monitor.errors import InputError, UnreachableTargetError
@@ -33,9 +34,10 @@ from monitor.files.selection import (
 from monitor.files.sheets import about_rows, read_labels
 from monitor.files.source import SILENT, STDIN, InputFile, Listener
 from monitor.files.where import Where
-from monitor.recalibration.window import Evidence, Thinned, thin_window
+from monitor.recalibration.compare import refuse_two_models
+from monitor.recalibration.window import Evidence, Scoring, Window, thin_window
 from monitor.records.aggregates import NEEDS_AGGREGATE, reduce_tokens, sign_of
-from monitor.records.batch import UNKNOWN, Rows, Truths, truths_of
+from monitor.records.batch import UNKNOWN, Rows, truths_of
 from monitor.scoring.probes import Probe, Route
 
 MAX_ROWS = 5_000_000
@@ -66,51 +68,27 @@ class Inputs(NamedTuple):
         return [self.file, *(self.labels or ())]
 
 
-@dataclass
-class Traffic:
-    """Each column is of the selected rows, each once, in the file's order."""
-
-    margins: Floats
-    """A column for each calibration, as that reduces them."""
-    own_truths: Truths
-    tokens: TokenLists
-    repeats: list[Repeats]
-    """Among the rows with no conversation, which thinning takes for independent."""
-    segment: CodedColumn
-    model: CodedColumn
-    thinned: Thinned
-    has_only_alarms: bool
-    numbers: Ints
-    """Each one's index among all the file's claims."""
-    claims: PackedClaims
-    """Selected or not, as a sheet was made from them all. A margin is as the first calibration
-    would have scored it."""
-
-
 @dataclass(frozen=True)
-class LabelledTraffic:
-    inputs: Inputs
-    traffic: Traffic
-    evidence: Evidence
+class Traffic:
+    scorings: list[Scoring]
+    """One for each calibration."""
+    window: Window
+    claims_at: Callable[[Ints], list[Claim]]
+    """Of some of the window's rows. A margin is as the first calibration would have scored it."""
     label_files: list[LabelFile]
-    audit: Audit | None
-    """Of the whole file, if there are files of labels."""
-
-
-def route_of(
-    calibration: Calibration, targets: Sequence[str], confidence: RateLike | None, name: object
-) -> Route:
-    """`name` is what to call the calibration in an error."""
-    try:
-        return Probe.deploy(calibration.probe_id, calibration, targets, confidence).routes[0]
-    except UnreachableTargetError as error:
-        raise InputError(f"{name}: {error}") from None
 
 
 def read_traffic(
-    asked: Inputs, routes: Sequence[Route], listener: Listener = SILENT
-) -> LabelledTraffic:
+    asked: Inputs,
+    calibrations: Sequence[Path],
+    targets: Sequence[str],
+    confidence: RateLike | None,
+    listener: Listener = SILENT,
+) -> Traffic:
     """The rows that meet `where` and are of the calibrations' probe. Raises InputError."""
+    # The calibrations come first, so that a bad one is refused before a long read.
+    routes = [_route_of(path, targets, confidence) for path in calibrations]
+    refuse_two_models(routes[0].calibration, routes[-1].calibration)
     if asked.files.count(STDIN) > 1:
         raise InputError("only one file can be -, as there is one stdin")
     given = LabelOptions(asked.label_column, asked.positive, asked.negative)
@@ -121,19 +99,25 @@ def read_traffic(
         gatherer = _Gatherer(contents.file, labels, routes, asked.column in (None, "margin"))
         for block in contents.blocks:
             gatherer.add(block)
-        traffic = gatherer.finish()
+        margins, window, numbers = gatherer.finish()
+    claims, own_truths = gatherer.claims, window.evidence.truths
     del gatherer  # The audit needs its memory.
-    of_sheets.refuse_two_meanings(asked.file, traffic.own_truths)
-    evidence, audit = _evidence(traffic, sheets)
-    contents.file.warn(*about_rows(audit) if audit else ())
-    for each in audit.files if audit else ():
-        # No refusal: the labels still count one by one, and the guarantee needs no more.
-        if each.is_a_misfit:
-            contents.file.warn(
-                f"{each.file.name} is not the sheet that `review` makes of these claims, so its "
-                "labels give no FPR or recall"
-            )
-    return LabelledTraffic(asked, traffic, evidence, sheets, audit)
+    of_sheets.refuse_two_meanings(asked.file, own_truths)
+    if sheets:
+        window = _with_labels(window, claims, numbers, sheets, contents.file)
+    scorings = [
+        Scoring(it.calibration, it.thresholds, own)
+        for it, own in zip(routes, margins.T, strict=True)
+    ]
+    return Traffic(scorings, window, lambda rows: claims.at(numbers[rows]), sheets)
+
+
+def _route_of(path: Path, targets: Sequence[str], confidence: RateLike | None) -> Route:
+    calibration = Calibration.load(path)
+    try:
+        return Probe.deploy(calibration.probe_id, calibration, targets, confidence).routes[0]
+    except UnreachableTargetError as error:
+        raise InputError(f"{path}: {error}") from None
 
 
 class _Gatherer:
@@ -144,7 +128,7 @@ class _Gatherer:
         self._route, self._calibrations = routes[0], [route.calibration for route in routes]
         self._reads_claims, self._read = reads_claims, 0
         self._row_type = np.dtype([*_ROW, ("margins", "f8", (len(routes),))])
-        self._rows, self._claims, self._tokens = bytearray(), PackedClaims(), TokenLists()
+        self._rows, self.claims, self._tokens = bytearray(), PackedClaims(), TokenLists()
         self._scorers = CodedColumn("probe_id and calibration_id")
         self._segment, self._model = CodedColumn("segment"), CodedColumn("model")
         self._finder = RepeatFinder(self._reader, self._route.calibration.aggregate is not None)
@@ -176,7 +160,7 @@ class _Gatherer:
         names = (it or claim.origin for it, claim in zip(rows.conversation_id, claims, strict=True))
         table["thinning"] = hashes_of(list(names))
         self._rows += table.tobytes()
-        self._claims.add(claims)
+        self.claims.add(claims)
         self._scorers.add([(claim.probe_id, claim.calibration_id) for claim in claims])
         self._segment.add(rows.segment)
         self._model.add(rows.model)
@@ -185,7 +169,8 @@ class _Gatherer:
             unlabelled = table["is_wanted"] & (table["truth"] == UNKNOWN)
             self._unused_truth.add(block, unlabelled, table["margins"][:, 0])
 
-    def finish(self) -> Traffic:
+    def finish(self) -> tuple[Floats, Window, Ints]:
+        """The rows that count: their margins by calibration, and their indices among `claims`."""
         if not self._read:
             raise InputError("there are no claims or margins")
         self._file.warn(*self._where.unmatched())
@@ -196,25 +181,27 @@ class _Gatherer:
         del table  # Thinning needs its memory.
         self._segment.keep(numbers)
         self._model.keep(numbers)
+        models = list(filter(None, self._model.distinct()))
         for calibration in self._calibrations:
-            refuse_other_models(filter(None, self._model.distinct()), calibration.model)
+            refuse_other_models(models, calibration.model)
         conversations = self._finder.hashes("conversation_id")[numbers]
-        repeats = [
+        repeats = [  # Thinning takes the rows with no conversation for independent.
             each._replace(remedy=f"{each.remedy}, or give turns their conversation_id")
             for each in self._finder.repeats(among=numbers[conversations == 0])
         ]
-        return Traffic(
-            margins=columns["margins"],
-            own_truths=columns["truth"],
+        own, claims = columns["truth"], self.claims
+        no_sample = np.zeros(len(own), bool), np.zeros(len(own), np.intp)
+        window = Window(
+            evidence=Evidence(own, own != UNKNOWN, *no_sample),
+            thinned=thin_window(conversations, columns["thinning"]),
             tokens=self._tokens,
             repeats=repeats,
-            segment=self._segment,
-            model=self._model,
-            thinned=thin_window(conversations, columns["thinning"]),
+            models=models,
             has_only_alarms=bool(columns["alarms"].all()),
-            numbers=numbers,
-            claims=self._claims,
+            slices={"segment": self._segment.of, "model": self._model.of},
+            origin_of=lambda row: claims.at(numbers[[row]])[0].origin,
         )
+        return columns["margins"], window, numbers
 
     def _claims_of(
         self, block: Block, rows: Rows, origins: Sequence[str], is_wanted: Sequence[bool]
@@ -322,17 +309,15 @@ def _each_once(identities: Ints) -> Ints:
     return np.asarray(order[np.append(is_new, True)][order[np.append(True, is_new)].argsort()])
 
 
-def _evidence(traffic: Traffic, sheets: Sequence[LabelFile]) -> tuple[Evidence, Audit | None]:
-    """A reviewer's label replaces a row's own. With the audit that found their claims."""
-    own = traffic.own_truths
-    truths, is_sampled = own.copy(), np.zeros(len(own), bool)
-    if not sheets:
-        return Evidence(truths, own != UNKNOWN, is_sampled, np.zeros(len(own), np.intp)), None
+def _with_labels(
+    window: Window, claims: PackedClaims, rows: Ints, sheets: Sequence[LabelFile], file: InputFile
+) -> Window:
+    """A reviewer's label replaces a row's own. The sheets were made from all the file's claims."""
     numbers: dict[SheetStratum, int] = {}
     all_hashes, all_strata = bytearray(), bytearray()
 
     def runs() -> Iterator[HashedClaims]:
-        for run in map(HashedClaims.of, traffic.claims.runs()):
+        for run in map(HashedClaims.of, claims.runs()):
             strata = np.empty(len(run.claims), np.int32)
             for stratum, indices in run.strata.items():
                 strata[indices] = numbers.setdefault(stratum, len(numbers))
@@ -341,9 +326,17 @@ def _evidence(traffic: Traffic, sheets: Sequence[LabelFile]) -> tuple[Evidence, 
             yield run
 
     audit = audit_of(runs(), sheets)
-    hashes = np.frombuffer(all_hashes, np.uint64)[traffic.numbers]
+    file.warn(*about_rows(audit))
+    # No refusal: the labels still count one by one, and the guarantee needs no more.
+    for name in (each.file.name for each in audit.files if each.is_a_misfit):
+        file.warn(
+            f"{name} is not the sheet that `review` makes of these claims, so its labels give no "
+            "FPR or recall"
+        )
+    hashes, evidence = np.frombuffer(all_hashes, np.uint64)[rows], window.evidence
     is_reviewed = is_among(hashes, audit.labelled)
     found = audit.labelled.searchsorted(hashes[is_reviewed])
-    truths[is_reviewed], is_sampled[is_reviewed] = audit.truths[found], audit.is_used[found]
-    strata = np.frombuffer(all_strata, np.int32)[traffic.numbers].astype(np.intp)
-    return Evidence(truths, own != UNKNOWN, is_sampled, strata), audit
+    evidence.truths[is_reviewed] = audit.truths[found]
+    evidence.is_sampled[is_reviewed] = audit.is_used[found]
+    evidence.strata[:] = np.frombuffer(all_strata, np.int32)[rows]
+    return replace(window, unanswered=sum(each.labels.unanswered for each in audit.calibrations))

@@ -64,7 +64,7 @@ class Window:
     repeats: Sequence[Repeats]
     models: Collection[str]
     has_only_alarms: bool
-    unanswered: int
+    unanswered: int = 0
     """Rows of the random sample that came back with no label."""
     slices: Mapping[str, Callable[[Flags], Sequence[str | None]]]
     """For `segment` and `model`, the values of some rows."""

@@ -18,20 +18,16 @@ class InMemory:
     source, replies, messages, rejects = "source", "replies", "messages", "rejects"
 
     def __init__(self):
-        self._batches = []
-        self._engine = MemoryEngine(self._batches, on_caught_up=lambda: None)
+        self._engine, self._sent = MemoryEngine([], on_caught_up=lambda: None), 0
 
     def engine(self):
         return self._engine
 
     def send(self, *values):
-        first = sum(len(batch.values) for batch in self._batches)
-        origins = [f"source:0:{first + index}" for index in range(len(values))]
-        self._batches.append(Batch(values, origins))
+        origins = [f"source:0:{self._sent + index}" for index in range(len(values))]
+        self._sent += len(values)
+        self._engine.unread.append(Batch(values, origins))
         return origins
-
-    def answer(self, value):
-        self._engine.side_input.append(Message(None, value, {}))
 
     def read(self, topic):
         return [message for name, message in self._engine.published if name == topic]
@@ -71,6 +67,13 @@ def backend(request):
     if request.param == "memory":
         return InMemory()
     return OnKafka(request.getfixturevalue("kafka"), request.param)
+
+
+with_owners = pytest.mark.parametrize(
+    "backend",
+    [pytest.param(it, marks=pytest.mark.external) for it in ("exactly_once", "at_least_once")],
+    indirect=True,
+)
 
 
 class Shouting:
@@ -214,6 +217,7 @@ def test_a_bug_in_a_job_comes_through_and_loses_nothing(backend, bug):
     assert values(backend, backend.replies, 2) == [b"A", b"B"]
 
 
+@with_owners
 def test_an_owner_is_restored_from_its_outputs_and_its_checkpoint(backend):
     first, second = Adding(backend), Adding(backend)
     backend.send(b"1", b"2", b"0", b"4")
@@ -246,6 +250,7 @@ class Noting(Adding):
         self.ended |= {topic} if is_at_end else set()
 
 
+@with_owners
 def test_an_owner_reads_its_side_output_then_its_input_then_all_its_side_input(backend):
     first, second = Noting(backend), Noting(backend)
     backend.answer(b"early")
@@ -261,6 +266,7 @@ def test_an_owner_reads_its_side_output_then_its_input_then_all_its_side_input(b
     assert second.restored == [([], 1)]
 
 
+@with_owners
 def test_an_owner_can_publish_with_no_input(backend):
     job = Adding(backend)
     job.untold = [b"hello"]

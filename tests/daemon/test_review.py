@@ -1,6 +1,5 @@
 """What `watch` asks of reviewers and makes of their labels, with no broker."""
 
-import asyncio
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,6 @@ from monitor.config.reload import Deployment
 from monitor.config.settings import Settings
 from monitor.daemon.job import Message
 from monitor.daemon.jobs.watch import WatchJob
-from monitor.daemon.memory_engine import MemoryEngine
 from monitor.records.batch import Batch
 from monitor.scoring.probes import Probe
 from tests.support.reviews import DAY_MS, Truthful
@@ -42,7 +40,10 @@ class Reviewed(WatchJob):
         self.tell([])
 
     def read(self, traffic, part=slice(None)):
-        result = self.process(Batch(traffic.claims[part], (), times_ms=traffic.times[part]))
+        return self.take(Batch(traffic.claims[part], (), times_ms=traffic.times[part]))
+
+    def take(self, batch):
+        result = self.process(batch)
         self.published += [each for topic, each in result.messages if topic == "review-requests"]
         self.count(result.counts)
         return self
@@ -111,21 +112,7 @@ def test_a_restart_changes_no_request_and_no_count(normal_calibration, traffic, 
     assert heir.value("review_requests_total") == len(published)
 
 
-def until_labels_are_read(engine, job):
-    """Run it on the engine, and give its metrics of the audit."""
-
-    async def run():
-        stopping, read_side = asyncio.Event(), job.read_side
-
-        def stop_at_labels(topic, *arguments, **options):
-            read_side(topic, *arguments, **options)
-            if topic == "review-labels":
-                stopping.set()
-
-        job.read_side = stop_at_labels
-        await engine.run(job, stopping)
-
-    asyncio.run(run())
+def audit_metrics(job):
     return {
         (sample.name, *sample.labels.values()): sample.value
         for metric in job.collect()
@@ -153,17 +140,16 @@ def test_a_restart_loses_no_request_or_label_and_moves_no_rate(normal_calibratio
         for part in (slice(150), slice(150, 295), slice(295, None))
     ]
 
-    def answer():
-        requests = [json.loads(message.value) for _, message in engine.published]
-        labels = [one.label_for(each) | {"probe_id": each["probe_id"]} for each in requests]
-        engine.side_input += [Message(None, json.dumps(each).encode(), {}) for each in labels[1:]]
+    job = Reviewed(setup := deployment(normal_calibration, names, per_day=15))
+    for batch in batches:
+        job.take(batch)
+    labels = [one.label_for(each) | {"probe_id": each["probe_id"]} for each in job.requests][1:]
+    job.tell(labels)
+    heir = Reviewed(setup, job.published).take(Batch([], ()))
+    heir.tell(labels)
 
-    engine, setup = MemoryEngine(batches, answer), deployment(normal_calibration, names, per_day=15)
-    before = until_labels_are_read(engine, WatchJob(setup))
-    published = list(engine.published)
-
-    assert until_labels_are_read(engine, WatchJob(setup)) == before
-    assert engine.published == published
+    assert audit_metrics(heir) == (before := audit_metrics(job))
+    assert heir.published == job.published
     for name in names:
         assert 0 < before["probe_monitor_audited_fpr", name, "", "0.1", "upper"] < 1
     assert sum(before["probe_monitor_review_unanswered", name] for name in names) == 1
@@ -208,16 +194,15 @@ def test_what_earlier_versions_stored_opens_whole_and_is_restored():
         request, claim = json.loads(line), VerifiedClaim.model_validate_json(line).model_dump()
         assert request == claim | {name: request[name] for name in ("recorded_at", "review")}
 
-    engine, ours = MemoryEngine([Batch([b"junk"], ())], lambda: None), {"group_id": b"g"}
-    engine.published += [("drift-events", Message(None, each, ours)) for each in events]
-    engine.published += [("review-requests", Message(None, each, ours)) for each in requests]
-    engine.side_input += [Message(None, each, {}) for each in labels]
-    engine._checkpoint = 4200
-    job = WatchJob(deployment(Calibration.fit(range(1000)), per_day=12))
-    until_labels_are_read(engine, job)
+    job, ours = Reviewed(deployment(Calibration.fit(range(1000)), per_day=12)), {"group_id": b"g"}
+    job.restore([("drift-events", Message(None, each, ours)) for each in events], 4200)
+    job.read_side("review-requests", [Message(None, it, ours) for it in requests], is_at_end=True)
+    result = job.process(Batch([b"junk"], ()))
+    job.count(result.counts)
+    job.tell(labels)
 
     assert series(job, "drift_active", "truth", direction="high") == {"negative": 1, "unknown": 0}
-    assert len(engine.published) == len(events) + len(requests)
+    assert not result.messages
     assert series(job, "review_requests_total") == {(): 21}
     assert series(job, "review_labels_total", outcome="used") == {(): 19}
     assert series(job, "review_unanswered") == {(): 2}

@@ -41,7 +41,11 @@ def test_with_ids_healthy_traffic_raises_no_alert_and_no_warning(name):
     for seed in range(2):
         negatives, stream = draw(KINDS[name], seed, 110_000)
         tracker, tracked = track(negatives, stream.margins, stream.ids)
-        assert (tracked.events, tracker.dependence, tracker.oversized_id_share) == ([], None, None)
+        assert (tracked.events, tracker.dependence(), tracker.oversized_id_share()) == (
+            [],
+            None,
+            None,
+        )
         assert not has_rate_alert(Calibration.fit(negatives), stream.margins, tracked.admitted)
 
 
@@ -209,7 +213,7 @@ def test_dependent_records_give_one_warning_that_points_to_ids(kind):
 
 def test_the_estimate_is_near_the_truth():
     negatives, stream = draw(RUNS, 0, 70_000)
-    assert track(negatives, stream.margins)[0].dependence == pytest.approx(1 + 19 / 2, rel=0.2)
+    assert track(negatives, stream.margins)[0].dependence() == pytest.approx(1 + 19 / 2, rel=0.2)
 
 
 def test_one_id_for_everything_gives_one_warning(normal_calibration):

@@ -73,7 +73,7 @@ def test_distinct_ids_and_no_ids_are_all_admitted(tracker):
     chosen = admitted(tracker, ids).reshape(-1, 3)
     assert chosen[:, 1:].all()
     assert chosen[:, 0].mean() < 0.3
-    assert tracker.oversized_id_share is None
+    assert tracker.oversized_id_share() is None
 
 
 def test_a_few_labelled_turns_are_not_thinned_like_the_rest(tracker):
@@ -88,7 +88,7 @@ def test_a_bot_counts_four_times_and_leaves_the_others_alone(tracker):
     chosen, is_bot = admitted(tracker, stream.ids), np.array(stream.ids) == "bot"
     assert chosen[is_bot].sum() <= 6  # Four, but for changes of the stride.
     assert chosen[~is_bot].mean() > 1 / 60
-    assert tracker.oversized_id_share is None
+    assert tracker.oversized_id_share() is None
 
 
 @pytest.mark.parametrize("tenants", [1, 20, 100])
@@ -97,10 +97,10 @@ def test_an_id_that_names_more_than_a_conversation_shows_until_it_is_mended(trac
     shares = []
     for _ in range(22):
         admitted(tracker, ids)
-        shares.append(tracker.oversized_id_share)
+        shares.append(tracker.oversized_id_share())
     assert all(shares[1 + tenants // 20 :])
     admitted(tracker, runs(6000, 20))
-    assert tracker.oversized_id_share is None
+    assert tracker.oversized_id_share() is None
 
 
 def test_memory_is_bounded_however_long_and_many_the_ids():

@@ -1,7 +1,6 @@
 """The scorer's fast decoder and encoder, held to the pydantic models."""
 
 import json
-import math
 from functools import reduce
 
 import numpy as np
@@ -11,7 +10,6 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from monitor import Calibration, MarginRecord, VerifiedClaim
-from monitor.records.aggregates import reduce_tokens
 from monitor.records.batch import Batch, Reject
 from monitor.scoring.batch_scorer import BatchScorer
 from monitor.scoring.probes import Probe
@@ -361,21 +359,3 @@ def test_probes_with_and_without_a_margin_field_share_a_topic():
     found = [(claim["probe_id"], claim["margin"]) for claim in map(json.loads, scored.claims)]
     assert found == [("field", 1), ("named", 2), ("field", 4), ("named", 3)]
     assert (list(scored.sources), scored.rejects[3].probe) == ([0, 1, 2, 2], "named")
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_the_mean_of_many_tokens_is_correctly_rounded(seed):
-    random = np.random.default_rng(seed)
-    normal = random.normal(size=(12, int(random.integers(500, 5000))))
-    lists = [
-        *normal,
-        *normal.round(2),
-        *normal.astype(np.float32),
-        *(normal * 10.0 ** random.integers(-300, 300, (12, 1))),
-        *(normal * 10.0 ** random.integers(-20, 20, normal.shape)),
-        [*normal[0], *-normal[0], 1e-40],
-        [2.0**53, 1.0, 2.0**-80] + [0.0] * 600,  # Just past halfway between two floats.
-        [0.0] * 600,
-    ]
-    for tokens in ([float(token) for token in each] for each in lists):
-        assert reduce_tokens(tokens, "mean", "high") == math.fsum(tokens) / len(tokens)

@@ -5,7 +5,7 @@ start's headers hold what a detector needs to take it over.
 """
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import NamedTuple, get_args
@@ -18,7 +18,13 @@ from monitor.daemon import metrics
 from monitor.daemon.job import GROUP_HEADER, Message
 from monitor.daemon.metrics import Counts, Labels
 from monitor.drift.claim_batch import ClaimBatch
-from monitor.drift.incidents import IncidentTracker, ResumableEvent, Watched
+from monitor.drift.incidents import (
+    IncidentTracker,
+    OneTimeWarnings,
+    ResumableEvent,
+    TrafficCheck,
+    Watched,
+)
 from monitor.drift.watcher import SKIP_REASONS, ClaimWatcher
 from monitor.records.aggregates import Direction
 from monitor.records.models import DriftEvent, Truth
@@ -36,29 +42,25 @@ class _IdWarning(NamedTuple):
     gauge: metrics.Spec
     event: str
     figure: str
-    measure: Callable[[IncidentTracker], float | None]
-    """None while all is well."""
     advice: str
 
 
-_ID_WARNINGS = (
-    _IdWarning(
+_ID_WARNINGS: dict[TrafficCheck, _IdWarning] = {
+    IncidentTracker.dependence: _IdWarning(
         metrics.DRIFT_RECORDS_DEPENDENT,
         "records_look_dependent",
         "run_length",
-        lambda tracker: tracker.dependence,
         "claims look like turns of conversations, which can raise false alerts; "
         "give each margin its conversation_id",
     ),
-    _IdWarning(
+    IncidentTracker.oversized_id_share: _IdWarning(
         metrics.DRIFT_IDS_TOO_BROAD,
         "conversation_ids_too_broad",
         "share_left_out",
-        lambda tracker: tracker.oversized_id_share,
         "most claims come too late under their conversation_id to count, so drift in them goes "
         "unseen; it should name one conversation, not a user or a tenant",
     ),
-)
+}
 
 
 class DriftPart:
@@ -67,7 +69,7 @@ class DriftPart:
         self._watcher = ClaimWatcher([])
         self._unsent: list[ResumableEvent] = []
         """Also the ends of incidents that a reload or a restore has brought about."""
-        self._warned: set[tuple[Scope, str]] = set()
+        self._warnings = OneTimeWarnings(_ID_WARNINGS)
         self._active: dict[str, Labels] = {}
         """By id, the incidents whose start is committed and whose end is not."""
         self._totals = Counts()
@@ -78,7 +80,7 @@ class DriftPart:
 
     def dependence_of(self, scope: Scope) -> float:
         """About how many claims with no conversation id say as much as one independent claim."""
-        return (scope in self._trackers and self._trackers[scope].dependence) or 1
+        return (scope in self._trackers and self._trackers[scope].dependence()) or 1
 
     def deploy(self, deployment: Deployment) -> None:
         probes = deployment.settings.probes
@@ -114,7 +116,9 @@ class DriftPart:
         skipped[metrics.DRIFT_SKIPPED].update({(why,): it for why, it in read.skipped.items()})
         for claim_batch in read.batches:
             for tracker in self._watcher.trackers_of(claim_batch):
-                self._warn_once(tracker)
+                for warning, figure in self._warnings.take(tracker):
+                    details = {warning.figure: round(figure, 2), "advice": warning.advice}
+                    log.warning(warning.event, tracker.watched.scope._asdict() | details)
         if any(map(self._watcher.has_outlived_its_traffic, read.batches)):
             self._follow(self._watcher.watched)
         return read.batches
@@ -146,23 +150,14 @@ class DriftPart:
             self._totals.metric(metrics.DRIFT_SKIPPED, [(why,) for why in SKIP_REASONS]),
             metrics.MAX_POSITIVE_RATE.of(dict(rates).items()),
         ]
-        for warning in _ID_WARNINGS:
-            raised = ((scope, warning.measure(tracker) is not None) for scope, tracker in trackers)
+        for measure, warning in _ID_WARNINGS.items():
+            raised = ((scope, measure(tracker) is not None) for scope, tracker in trackers)
             found.append(warning.gauge.of(raised))
         return iter(found)
 
     def _follow(self, watched: Sequence[Watched]) -> None:
         self._unsent += self._watcher.follow(watched, self._slices)
         self._trackers = {each.watched.scope: each for each in self._watcher.trackers}
-
-    def _warn_once(self, tracker: IncidentTracker) -> None:
-        """Goes by scope, so a tracker that replaces another repeats nothing."""
-        scope = tracker.watched.scope
-        for warning in _ID_WARNINGS:
-            if (scope, warning.event) not in self._warned and (figure := warning.measure(tracker)):
-                self._warned.add((scope, warning.event))
-                details = {warning.figure: round(figure, 2), "advice": warning.advice}
-                log.warning(warning.event, scope._asdict() | details)
 
     def _message_of(self, resumable: ResumableEvent) -> Message:
         event = resumable.event

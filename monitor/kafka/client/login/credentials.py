@@ -51,10 +51,6 @@ _ERROR_CODES = (
     "access_denied",
 )
 
-
-_KEY = "kafka.sasl.token_file"
-_REREAD_SECONDS = 1.0
-
 _THREAD_NAME = "probe-monitor-aws-signer"
 # At debug level these show the signature, and the credentials that STS is sent and returns.
 _TELLING_LOGGERS = ("botocore.auth", "botocore.endpoint", "botocore.parsers")
