@@ -43,8 +43,8 @@ test-tools: kafka-jars
 test: $(DEV) test-tools ## Run all but the long tests, on real Kafka and Prometheus (ARGS go to pytest)
 	$(PYTEST) -m 'not long' --numprocesses 4 --dist loadfile --no-loadscope-reorder --durations 10 $(ARGS)
 
-test-fast: $(DEV) ## Run the tests that need no server or fetched tool, in about a minute
-	$(PYTEST) -m 'not external and not long' --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
+test-fast: $(DEV) ## Run the quick tests that need no server or fetched tool, in about a minute
+	$(PYTEST) -m 'not external and not long and not slow' --numprocesses auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 test-long: $(DEV) test-tools ## Run the long fault runs, large simulations and the whole stack
 	$(PYTEST) -m long --numprocesses 3 --dist loadfile --durations 10 $(ARGS)

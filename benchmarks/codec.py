@@ -38,6 +38,8 @@ RATIOS = {
     "2,000 tokens, mean": ("bare decode", 2.0),
     "2,000 short tokens, mean": ("bare decode", 2.0),
     "2,000 tokens, max": ("bare decode", 2.0),
+    "2,000 tokens, peak": ("2,000 tokens, mean", 1.2),
+    "2,000 short tokens, peak": ("2,000 short tokens, mean", 1.2),
     "20 KB of metadata, flat": ("bare decode", 2.0),
     "20 KB of metadata, nested": ("bare decode", 2.0),
     "a claim in the drift monitor": ("plain", 0.7),
@@ -86,7 +88,8 @@ def _messages(random: np.random.Generator) -> dict[str, list[bytes]]:
         name: [json.dumps(record, ensure_ascii=False).encode() for record in each]
         for name, each in records.items()
     }
-    return encoded | {"2,000 tokens, max": encoded["2,000 tokens, mean"]}
+    like_mean = ("2,000 tokens, max", "2,000 tokens, peak", "2,000 short tokens, peak")
+    return encoded | {it: encoded[f"{it.rpartition(' ')[0]} mean"] for it in like_mean}
 
 
 def _decode_bare(values: list[bytes]) -> None:
@@ -124,7 +127,10 @@ def _cases() -> dict[str, tuple[Callable[[], object], int]]:
     negatives = random.normal(size=4000)
     cases: dict[str, tuple[Callable[[], object], int]] = {}
     for name, values in _messages(random).items():
-        calibration = Calibration.fit(negatives, aggregate="max" if "max" in name else "mean")
+        aggregate = name.rpartition(" ")[2] if "tokens" in name else "mean"
+        if aggregate == "peak" and not hasattr(Calibration, "window"):
+            aggregate = "mean"  # The release has no other to compare with.
+        calibration = Calibration.fit(negatives, aggregate=aggregate)
         probe = probe_type.deploy(PROBE, calibration, ["0.1", "0.01", "0.001"])
         scorer = scorer_type([probe], FIELDS if "fields" in name else None)
         batch = batch_type(values, [f"probe-margins:3:{at}" for at in range(len(values))])
@@ -148,7 +154,7 @@ def _take_turns() -> None:
     gc.set_threshold(100_000)
     for line in sys.stdin:
         name = line.strip()
-        pair = [cases[name], cases.get(f"{name}: bare decode", cases["plain"])]
+        pair = [cases[name], cases.get(f"{name}: bare decode") or cases[RATIOS[name][0]]]
         least, turn_ends = [float("inf")] * 2, time.process_time() + _TURN_SECONDS
         while time.process_time() < turn_ends:
             for index, (work, count) in enumerate(pair):

@@ -4,6 +4,7 @@ bench-drift: $(DEV) ## Measure false alerts, delays and suspects on seeded strea
 	$(BIN)/python -m benchmarks.drift.compare $(ARGS)
 	$(BIN)/python -m benchmarks.drift.conversations $(ARGS)
 	$(BIN)/python -m benchmarks.drift.suspects $(ARGS)
+	$(BIN)/python -m benchmarks.drift.lengths
 
 bench-watch: $(DEV) kafka-jars ## Compare the CPU time a claim of watch and of the scorer, on Kafka
 	$(BIN)/python -m benchmarks.kafka --parts watch $(ARGS)

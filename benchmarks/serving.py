@@ -1,9 +1,10 @@
-"""What `Scorer.claim` and `Publisher.publish` add to a request, on a throwaway Kafka."""
+"""What `Scorer` and `Publisher` add to a request, on a throwaway Kafka."""
 
 import argparse
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -56,9 +57,31 @@ def measure(
     return float(median)
 
 
+def measure_streams(scorer: Scorer, streams: int = 20) -> None:
+    """Each stream's calls around tokens 100 and 100,000, in turn with claims of one margin."""
+    tokens, times = np.random.default_rng(2).normal(size=(streams, 100_050)), defaultdict(list)
+
+    def timed(name: str, call: Callable[[float], object], margins: np.ndarray) -> None:
+        values, start = margins.tolist(), time.perf_counter_ns()
+        for margin in values:
+            call(margin)
+        times[name].append((time.perf_counter_ns() - start) / len(values) / 1000)
+
+    for row in tokens:
+        stream = scorer.stream()
+        stream.add(row[:50])
+        timed("add, at token 100", stream.add, row[50:150])
+        timed("claim, one margin", scorer.claim, row[:100])
+        stream.add(row[150:-100])
+        timed("add, at token 100,000", stream.add, row[-100:])
+    medians = {name: float(np.median(each)) for name, each in times.items()}
+    for name, median in medians.items():
+        print(f"{name:<32}{median:>10.2f}{median / medians['claim, one margin']:>9.3f}× a claim")
+
+
 def run(folder: Path, kafka: Kafka, calls: int) -> None:
     negatives = np.random.default_rng(1).normal(size=100_000)
-    Calibration.fit(negatives, aggregate="mean").save(folder / "probe.json")
+    Calibration.fit(negatives, aggregate="peak").save(folder / "probe.json")
     topics, path = kafka.create_topics(partitions=6), folder / "monitor.yaml"
     path.write_text(yaml.safe_dump(configuration(kafka.address, topics, folder / "probe.json")))
     scorer, workloads = Scorer.from_config(path), cases(calls)
@@ -66,6 +89,7 @@ def run(folder: Path, kafka: Kafka, calls: int) -> None:
     medians = {
         name: measure(f"claim, {name}", scorer.claim, each) for name, each in workloads.items()
     }
+    measure_streams(scorer)
     with Publisher.from_config(path) as publisher:
         for name, each in workloads.items():
             measure(f"publish, {name}", publisher.publish, each, partial(publisher.flush, 120))

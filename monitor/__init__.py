@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from monitor.records.models import DriftEvent, Label, MarginRecord, VerifiedClaim
     from monitor.serving.publisher import Publisher
     from monitor.serving.scorer import Scorer
+    from monitor.serving.stream import Stream
 
 __all__ = [
     "Calibration",
@@ -38,6 +39,7 @@ __all__ = [
     "MonitorError",
     "Publisher",
     "Scorer",
+    "Stream",
     "Threshold",
     "UnreachableTargetError",
     "VerifiedClaim",

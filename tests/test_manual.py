@@ -88,6 +88,7 @@ def test_help_lists_every_command_under_a_task():
     assert re.search(r"Change a calibration:\n  recalibrate ", output)
 
 
+@pytest.mark.slow
 def test_the_readmes_commands(tmp_path):
     (tmp_path / "monitor").mkdir()
     (tmp_path / "monitor/samples").symlink_to(ROOT / "monitor/samples")

@@ -4,6 +4,8 @@ import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Self, get_args
 
@@ -22,12 +24,27 @@ from monitor.calibration.thresholds import (
     parse_targets,
 )
 from monitor.errors import CalibrationError, CalibrationWarning, InputError
-from monitor.records.aggregates import Aggregate, Direction, sign_of
+from monitor.records.aggregates import (
+    DEFAULT_WINDOW,
+    MAX_WINDOW,
+    Aggregate,
+    Direction,
+    Reduction,
+    sign_of,
+)
 from monitor.records.batch import POSITIVE
 from monitor.records.tensors import Margins, is_flat, margins_in, truths_in
 
 MIN_NEGATIVES = 20
 MAX_NEGATIVES = 10_000_000
+USE_WHOLE_RESPONSES = (
+    "use margins of whole responses, from a time when none was stopped or from `collect`. Leaving "
+    "the stopped ones out would hide just the false alarms"
+)
+CUT_SHORT = (
+    "responses were stopped ({:,}), so their margins are short of where they would have gone; "
+    + USE_WHOLE_RESPONSES
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,6 +68,8 @@ class Calibration:
     aggregate: Aggregate | None
     direction: Direction
     model: str | None
+    window: int | None = None
+    """With `peak`, how many consecutive tokens are averaged."""
     max_positive_rate: float | None = None
     """Set by `recalibrate`, whose `negatives` come from live traffic with up to this share of
     positives. The FPR is then at most the target / (1 − this), and its bounds are wider."""
@@ -65,6 +84,7 @@ class Calibration:
         *,
         labels: ArrayLike | Sequence[int | None] | None = None,
         aggregate: Aggregate | None = None,
+        window: int | None = None,
         direction: Direction = "high",
         model: str | None = None,
         accept: Iterable[Check] = (),
@@ -74,15 +94,12 @@ class Calibration:
         With `labels`, rows labelled 1 are left out; 0, None and NaN count as negatives. `accept`
         names the checks on them that are not to refuse.
         """
-        if aggregate not in (None, *get_args(Aggregate)):
-            raise CalibrationError(f"aggregate is {aggregate!r}; use mean, max or last")
-        if direction not in get_args(Direction):
-            raise CalibrationError(f"direction is {direction!r}; use high or low")
+        reduction = reduction_for(aggregate, direction, window)
         if not probe_id or not isinstance(probe_id, str):
             raise CalibrationError("probe_id must be a non-empty string")
         tokens = TokenLists()
         try:
-            margins = margins_in(negatives, aggregate, direction, tokens.add)
+            margins = margins_in(negatives, reduction, tokens.add)
             is_positive = margins.unmasked(truths_in(labels, margins.values.size)) == POSITIVE
         except InputError as error:
             raise CalibrationError(str(error)) from None
@@ -106,7 +123,7 @@ class Calibration:
                 "all negatives are equal, so they say nothing about the probe; "
                 "check that these are its margins"
             )
-        check_given(values, positives, tokens, aggregate, direction, accept)
+        check_given(values, positives, tokens, reduction, accept)
         return cls(
             probe_id=probe_id,
             calibration_id=conformal.fingerprint(values),
@@ -115,6 +132,7 @@ class Calibration:
             aggregate=aggregate,
             direction=direction,
             model=model,
+            window=reduction.window,
         )
 
     @classmethod
@@ -136,6 +154,7 @@ class Calibration:
             aggregate=stored.aggregate,
             direction=stored.direction,
             model=stored.model,
+            window=stored.window,
             max_positive_rate=stored.max_positive_rate,
             _gate=stored.gate,
             _has_check=stored.check is not None,
@@ -147,12 +166,13 @@ class Calibration:
         A different calibration at `path` is kept beside it, and the copy's path is returned.
         """
         contents = CalibrationFile.model_construct(
-            format_version=calibration_file.version_for(self.max_positive_rate),
+            format_version=calibration_file.version_for(self.max_positive_rate, self.window),
             probe_id=self.probe_id,
             calibration_id=self.calibration_id,
             aggregate=self.aggregate,
             direction=self.direction,
             model=self.model,
+            window=self.window,
             max_positive_rate=self.max_positive_rate,
             gate=self._gate,
             negatives=self.negatives.tolist(),
@@ -160,6 +180,10 @@ class Calibration:
         if self._has_check:
             contents.check = calibration_file.check_of(contents)
         return calibration_file.write(Path(path), contents)
+
+    @cached_property
+    def _reduction(self) -> Reduction:
+        return Reduction(self.aggregate, self.direction, self.window)
 
     def score(self, margins: ArrayLike, *, reduced: bool = False) -> Floats:
         """Margins squashed into [0, 1], for display. Not a probability; never alarm on it."""
@@ -202,23 +226,43 @@ class Calibration:
                 "list is ambiguous; give one request's tokens as [tokens], or add reduced=True if "
                 "each number is a whole request's"
             )
-        return margins_in(margins, self.aggregate, self.direction)
+        return margins_in(margins, self._reduction)
+
+
+def reduction_for(aggregate: Aggregate | None, direction: Direction, window: object) -> Reduction:
+    """From a user's options. Raises CalibrationError."""
+    if aggregate not in (None, *get_args(Aggregate)):
+        raise CalibrationError(f"aggregate is {aggregate!r}; use peak, mean, max or last")
+    if direction not in get_args(Direction):
+        raise CalibrationError(f"direction is {direction!r}; use high or low")
+    if window is None:
+        return Reduction(aggregate, direction, DEFAULT_WINDOW if aggregate == "peak" else None)
+    if aggregate != "peak":
+        raise CalibrationError("a window goes only with the aggregate peak")
+    if (
+        type(window) is bool
+        or not isinstance(window, Integral)
+        or not 0 < int(window) <= MAX_WINDOW
+    ):
+        raise CalibrationError(f"window must be a whole number of tokens, from 1 to {MAX_WINDOW:,}")
+    return Reduction(aggregate, direction, int(window))
 
 
 def check_given(
     negatives: Floats,
     positives: Floats,
     tokens: TokenLists,
-    aggregate: Aggregate | None,
-    direction: Direction,
+    reduction: Reduction,
     accept: Iterable[Check],
 ) -> None:
     """The checks on oriented margins from a program, whose refusals name keywords and not flags."""
+    if accept is CHECKS:
+        return
     found = Negatives(
-        margins=sign_of(direction) * negatives,
-        positives=sign_of(direction) * positives,
-        direction=direction,
-        aggregate=aggregate,
+        margins=sign_of(reduction.direction) * negatives,
+        positives=sign_of(reduction.direction) * positives,
+        direction=reduction.direction,
+        aggregate=reduction.aggregate,
         tokens=tokens,
         option="{}={!r}".format,
     )
@@ -229,6 +273,20 @@ def alarms_at(calibration: Calibration, threshold: Threshold, oriented: Floats) 
     """The rule for an alarm, on margins that are reduced, and negated if the direction is low."""
     alarms: Flags = oriented > calibration.negatives[threshold.rank - 1]
     return alarms
+
+
+def hidden_verdicts(
+    calibration: Calibration, thresholds: Iterable[Threshold], stopped: Floats
+) -> str | None:
+    """A stopped response's margin might have gone on rising, so only an alarm is certain of it."""
+    oriented = stopped * sign_of(calibration.direction)
+    for each in thresholds:
+        if hidden := int((~alarms_at(calibration, each, oriented)).sum()):
+            return (
+                f"responses were stopped short of the threshold for {each.target_fpr} "
+                f"({hidden:,}), so its rates would be too low; {USE_WHOLE_RESPONSES}"
+            )
+    return None
 
 
 def threshold_of(

@@ -20,12 +20,12 @@ from pydantic import BaseModel, ConfigDict, FailFast, Field, FiniteFloat, Strict
 from pydantic_core import from_json
 
 from monitor.errors import CalibrationError
-from monitor.records.aggregates import Aggregate, Direction
+from monitor.records.aggregates import MAX_WINDOW, Aggregate, Direction
 from monitor.validation import describe
 
 Verdict: TypeAlias = Literal["pass", "fail", "inconclusive"]
 
-NEWEST_FORMAT = 2
+NEWEST_FORMAT = 3
 # Ten million negatives, indented by an editor, stay well under this.
 _MAX_FILE_BYTES = 512 * 1024 * 1024
 _NAME_CHARACTERS = 12
@@ -57,6 +57,7 @@ class CalibrationFile(BaseModel):
     probe_id: str
     calibration_id: str
     aggregate: Aggregate | None = None
+    window: Annotated[StrictInt, Field(ge=1, le=MAX_WINDOW)] | None = None
     direction: Direction = "high"
     model: str | None = None
     max_positive_rate: Annotated[float, Field(gt=0, lt=1, strict=True)] | None = None
@@ -65,10 +66,10 @@ class CalibrationFile(BaseModel):
     negatives: Annotated[list[FiniteFloat], FailFast()]
 
 
-def version_for(max_positive_rate: float | None) -> int:
+def version_for(max_positive_rate: float | None, window: int | None) -> int:
     """The oldest format that will do. A reader of format 1 would take live margins for pure
     negatives, and see drift in the positives among them."""
-    return 1 if max_positive_rate is None else 2
+    return 3 if window else 1 if max_positive_rate is None else 2
 
 
 def check_of(contents: CalibrationFile) -> str:
@@ -78,6 +79,7 @@ def check_of(contents: CalibrationFile) -> str:
         contents.aggregate,
         contents.direction,
         contents.max_positive_rate,
+        *filter(None, [contents.window]),
     ]
     return hashlib.sha256(json.dumps(covered, separators=(",", ":")).encode()).hexdigest()
 
@@ -111,14 +113,16 @@ def read(path: Path) -> CalibrationFile:
     # Only format 1 was ever written without one.
     if contents.check != check_of(contents) and (contents.check is not None or version > 1):
         raise CalibrationError(
-            f"{path} was edited after it was written: its direction, aggregate, "
+            f"{path} was edited after it was written: its direction, aggregate, window, "
             "max_positive_rate or calibration_id does not match its check; restore it or "
             "calibrate again"
         )
-    if version != version_for(contents.max_positive_rate):
+    if version != version_for(contents.max_positive_rate, contents.window):
         raise CalibrationError(
-            f"{path} is damaged: format 2, and no other, has a max_positive_rate"
+            f"{path} is damaged: a window takes format 3, else a max_positive_rate format 2"
         )
+    if (contents.aggregate == "peak") != bool(contents.window):
+        raise CalibrationError(f"{path} is damaged: peak, and no other aggregate, has a window")
     return contents
 
 
@@ -144,7 +148,8 @@ def stated_id(file: Path) -> str | None:
 
 def write(path: Path, contents: CalibrationFile) -> Path | None:
     """Returns where the old file was kept, if it was. Raises CalibrationError."""
-    unset = {name for name in ("max_positive_rate", "check") if getattr(contents, name) is None}
+    optional = ("window", "max_positive_rate", "check")
+    unset = {name for name in optional if getattr(contents, name) is None}
     try:
         file = path_behind(path)
         if file.exists() and not file.is_file():

@@ -94,16 +94,16 @@ def gate(
     if not sets:
         raise InputError("give the gate at least one set of negatives")
     cutoff = _FALSE_FAILURE / (len(sets) * len(thresholds))
-    aggregate, direction, results = calibration.aggregate, calibration.direction, []
+    reduction, results = calibration._reduction, []
     for name, margins in sets.items():
         try:
-            values = margins_in(margins, aggregate, direction, (tokens := TokenLists()).add).present
-            check_given(values, np.empty(0), tokens, aggregate, direction, accept)
+            values = margins_in(margins, reduction, (tokens := TokenLists()).add).present
+            check_given(values, np.empty(0), tokens, reduction, accept)
         except InputError as error:
             raise type(error)(f"{name}: {error}") from None
         if not len(values):
             raise InputError(f"{name} has no negatives, so there is nothing to judge")
-        is_own = is_calibration_set(calibration, values * sign_of(direction))
+        is_own = is_calibration_set(calibration, values * sign_of(calibration.direction))
         results += [_judge(calibration, name, values, is_own, each, cutoff) for each in thresholds]
     return GateOutcome(
         calibration_id=calibration.calibration_id, confidence=level, results=tuple(results)
@@ -125,7 +125,7 @@ def record_gate(
             )
     # Read again: saving what was loaded before a long read could undo another command's work.
     current = Calibration.load(path)
-    identity = ("calibration_id", "direction", "aggregate", "model", "max_positive_rate")
+    identity = ("calibration_id", "_reduction", "model", "max_positive_rate")
     if any(getattr(current, name) != getattr(judged, name) for name in identity):
         raise CalibrationError(f"{path} was replaced meanwhile, so nothing was recorded; run again")
     recorded = with_record(current, outcome)

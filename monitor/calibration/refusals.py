@@ -132,7 +132,7 @@ def padding(found: Negatives) -> str | None:
         # A template that starts every list may have two equal tokens, and hardly three.
         padded = totals["long_runs" if end == "start" and totals["lists"] == count else "lists"]
         chance = min(2 * (totals["equal_tokens"] + 1) / (totals["other_tokens"] + 2), 1)
-        moves_margins = found.aggregate == "mean" or totals["gave_the_margin"]
+        moves_margins = found.aggregate in ("mean", "peak") or totals["gave_the_margin"]
         is_common = padded >= max(3, count / 50)
         if (
             moves_margins
@@ -194,7 +194,8 @@ def filler(found: Negatives) -> str | None:
         )
     most_suspicious = len(values) - 1 if found.direction == "high" else 0
     # Means of rounded tokens gather on simple fractions, which are not next to each other.
-    reach = len(values) if found.aggregate == "mean" and found.tokens.count else _NEIGHBOURS
+    are_means = found.aggregate in ("mean", "peak") and found.tokens.count
+    reach = len(values) if are_means else _NEIGHBOURS
     for at in np.flatnonzero(counts >= max(7, counts.sum() / 100)).tolist():
         near = np.r_[counts[max(at - reach, 0) : at], counts[at + 1 : at + 1 + reach]]
         if (excess := (counts[at] - 3) / near.max()) < 4:
@@ -226,13 +227,13 @@ def _far_value(values: Floats, counts: Ints) -> int | None:
 def _is_natural_pile(found: Negatives, at: int, excess: float) -> bool:
     """`excess` is about how many times as common the value is as any near it."""
     values, counts = found.distinct
-    value = float(values[at])
+    value, is_of_a_part = float(values[at]), found.aggregate in ("max", "peak")
     if at in (0, len(values) - 1) and value in (0, 1, 100) and _ends_a_scale(values, value):
         return True
     if value % 0.5 == 0 and (values % 0.5).any():  # Round, as a programmer would pick it.
-        return found.aggregate == "max" and value != 0
+        return is_of_a_part and value != 0
     # A common request or a narrow source piles up too, and so does a token that many texts share.
-    return bool(found.aggregate == "max" or excess < 12 or counts[at] < counts.sum() / 10)
+    return bool(is_of_a_part or excess < 12 or counts[at] < counts.sum() / 10)
 
 
 def _ends_a_scale(values: Floats, end: float) -> bool:

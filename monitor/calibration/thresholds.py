@@ -12,11 +12,11 @@ import numpy as np
 from monitor.arrays import Floats
 from monitor.calibration import conformal
 from monitor.errors import InputError, UnreachableTargetError
+from monitor.records.models import MAX_TARGETS
 
 RateLike: TypeAlias = float | str | Decimal
 
 USUAL_TARGETS = ("0.1", "0.01", "0.001", "0.0001")
-MAX_TARGETS = 32
 FEW_ABOVE = 10
 """With fewer negatives above it, a threshold is warned of."""
 _MAX_DECIMAL_PLACES = 24

@@ -10,6 +10,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,10 +19,10 @@ from pydantic import ValidationError
 
 from monitor.calibration.calibration import Calibration
 from monitor.calibration.file import stated_id
-from monitor.calibration.thresholds import MAX_TARGETS, parse_confidence, parse_target, rank_for
+from monitor.calibration.thresholds import parse_confidence, parse_target, rank_for
 from monitor.errors import CalibrationError, InputError
 from monitor.records.aggregates import sign_of
-from monitor.records.models import CLAIM_SCHEMA_VERSION, VerifiedClaim
+from monitor.records.models import CLAIM_SCHEMA_VERSION, MAX_TARGETS, VerifiedClaim
 
 Claim: TypeAlias = VerifiedClaim | Mapping[str, Any] | str | bytes
 Lookup: TypeAlias = Callable[[str], Sequence[Calibration]]
@@ -170,6 +171,23 @@ def _check_chunk(lookup: Lookup, chunk: list[tuple[int, Claim]]) -> Iterator[Dif
         else:
             for index, claim in claims.items():
                 yield NotHere(index=index, id=claim.id, calibration_id=calibration_id)
+        for index, claim in claims.items():
+            for field, detail in _served_faults(lookup, candidates, claim):
+                yield Difference(index=index, id=claim.id, field=field, detail=detail)
+
+
+def _served_faults(
+    lookup: Lookup, own: Sequence[Calibration], claim: VerifiedClaim
+) -> list[_Fault]:
+    """A calibration that reduces tokens otherwise than the claim's own judged another margin."""
+    if not (served := claim.served):
+        return []
+    faults = [
+        list(_alarm_faults(each, claim, served.alarms, "served.alarms"))
+        for each in lookup(served.calibration_id)
+        if not claim.tokens or any(each._reduction == it._reduction for it in own)
+    ]
+    return min(faults, key=len, default=[])
 
 
 def _fewest_faults(
@@ -192,9 +210,19 @@ def _faults(
             faults[index].append(("model", _differs(claim.model, calibration.model)))
         if not 0 < (count := len(claim.alarms)) <= MAX_TARGETS:
             faults[index].append(("alarms", f"has {count} targets; a claim has 1 to {MAX_TARGETS}"))
+        if claim.tokens and not _has_a_possible_span(claim, calibration._reduction.width):
+            faults[index].append(("span", f"cannot be that of {claim.tokens:,} tokens"))
     for index, field, detail in _recompute(calibration, claims):
         faults[index].append((field, detail))
     return faults
+
+
+def _has_a_possible_span(claim: VerifiedClaim, width: int | None) -> bool:
+    """A server that sent only the margin may have reduced the tokens by another calibration."""
+    if claim.served and claim.served.calibration_id != claim.calibration_id:
+        return True
+    (first, end), tokens = claim.span or (0, 0), claim.tokens or 0
+    return end <= tokens and end - first == min(width or 0, tokens)
 
 
 def _parse(given: Claim) -> tuple[Mapping[str, Any], list[_Fault]]:
@@ -238,7 +266,9 @@ def _validate(document: Mapping[str, Any], faults: list[_Fault]) -> VerifiedClai
     except ValidationError as error:
         found: dict[str, str] = {}
         for problem in error.errors(include_url=False):
-            path = problem["loc"] if problem["loc"][0] == "alarms" else problem["loc"][:1]
+            path = (
+                problem["loc"] if problem["loc"][0] in ("alarms", "served") else problem["loc"][:1]
+            )
             wrong = f"is {_shown(problem['input'])}: {problem['msg'].removeprefix('Input ')}"
             detail = "is missing" if problem["type"] == "missing" else wrong
             found.setdefault(".".join(map(str, path)), detail)
@@ -252,30 +282,35 @@ def _recompute(
     margins = [claim.margin for claim in claims.values()]
     scores = calibration.score(margins, reduced=True).tolist()
     p_values = calibration.p_value(margins, reduced=True).tolist()
-    negatives, sign = calibration.negatives, sign_of(calibration.direction)
-    by_threshold: defaultdict[tuple[str, float | None], list[int]] = defaultdict(list)
     for (index, claim), score, p_value in zip(claims.items(), scores, p_values, strict=True):
         if not math.isclose(claim.score, score, rel_tol=_SCORE_TOLERANCE):
             yield index, "score", _differs(claim.score, score)
         if claim.p_value != p_value:
             yield index, "p_value", _differs(claim.p_value, p_value)
-        for target in islice(claim.alarms, MAX_TARGETS):
-            by_threshold[target, claim.confidence].append(index)
-    for (target, confidence), indices in by_threshold.items():
-        field = f"alarms.{target}"
+        for field, detail in _alarm_faults(calibration, claim, claim.alarms, "alarms"):
+            yield index, field, detail
+
+
+def _alarm_faults(
+    calibration: Calibration, claim: VerifiedClaim, alarms: Mapping[str, bool], field: str
+) -> Iterator[_Fault]:
+    negatives, positives = calibration.negatives, calibration.max_positive_rate
+    for target, claimed in islice(alarms.items(), MAX_TARGETS):
         try:
-            if (plain := parse_target(target)) != target:
-                raise InputError(f"a claim writes this target as {plain}")
-            # Not `alarms`, which refuses a saturated target: such a claim is useless, yet true.
-            level = parse_confidence(confidence)
-            rank = rank_for(len(negatives), target, level, calibration.max_positive_rate)
+            rank = _rank(len(negatives), target, claim.confidence, positives)
         except InputError as error:
-            yield from ((index, field, f"cannot be right: {error}") for index in indices)
+            yield f"{field}.{target}", f"cannot be right: {error}"
             continue
-        for index in indices:
-            alarm = bool(sign * claims[index].margin > negatives[rank - 1])
-            if claims[index].alarms[target] != alarm:
-                yield index, field, _differs(not alarm, alarm)
+        if claimed != (sign_of(calibration.direction) * claim.margin > negatives[rank - 1]):
+            yield f"{field}.{target}", _differs(claimed, not claimed)
+
+
+@lru_cache(maxsize=1024)
+def _rank(count: int, target: str, confidence: float | None, positives: float | None) -> int:
+    """Not by `threshold`, which refuses a saturated target: such a claim is useless, yet true."""
+    if (plain := parse_target(target)) != target:
+        raise InputError(f"a claim writes this target as {plain}")
+    return rank_for(count, target, parse_confidence(confidence), positives)
 
 
 def _differs(claimed: object, expected: object) -> str:

@@ -11,7 +11,7 @@ import typer
 
 from monitor.arrays import Floats
 from monitor.audit.rates import CountedRate
-from monitor.calibration.calibration import Calibration
+from monitor.calibration.calibration import Calibration, reduction_for
 from monitor.calibration.per_conversation import clean_maxima, threshold_to_deploy
 from monitor.calibration.refusals import CHECKS
 from monitor.calibration.thresholds import (
@@ -28,7 +28,7 @@ from monitor.errors import CalibrationError, InputError, UnreachableTargetError
 from monitor.files.columns import quoted
 from monitor.files.outputs import refuse_to_overwrite
 from monitor.files.source import STDIN, as_text, stem_of
-from monitor.records.aggregates import Aggregate, Direction, sign_of
+from monitor.records.aggregates import DEFAULT_WINDOW, Aggregate, Direction, sign_of
 from monitor.records.batch import POSITIVE
 from monitor.render import tables
 
@@ -55,6 +55,13 @@ def calibrate(
     aggregate: Annotated[
         Aggregate | None, typer.Option(help="How to reduce a list of per-token margins to one.")
     ] = None,
+    window: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help=f"How many consecutive tokens `peak` averages. By default {DEFAULT_WINDOW}.",
+        ),
+    ] = None,
     direction: Annotated[
         Direction, typer.Option(help="Which end of the margins is suspicious.")
     ] = "high",
@@ -75,7 +82,9 @@ def calibrate(
     refuse_to_overwrite(output, file)
     binds_none = model is not None and model.casefold() == "none"
     model = None if binds_none else as_text(model or "") or None
-    rows = read_rows(file, model, aggregate=aggregate, direction=direction, **asdict(options))
+    reduction = reduction_for(aggregate, direction, window)
+    rows = read_rows(file, model, reduction=reduction, **asdict(options))
+    rows.refuse_stopped_negatives()
     if model is None and not binds_none and len(rows.negatives.models) == 1:
         [model] = rows.negatives.models
         say(f"{file}: bound to the rows' model, {quoted(model)}; --model none binds none")
@@ -86,6 +95,7 @@ def calibrate(
             rows.margins,
             as_text(probe),
             aggregate=aggregate,
+            window=window,
             direction=direction,
             model=model,
             accept=CHECKS,  # `read_rows` has checked them, and knows more of them.
@@ -181,6 +191,7 @@ def thresholds(
 
 def _maxima(calibration: Calibration, file: str, options: CheckedRowOptions) -> Floats:
     rows = read_rows_for(calibration, file, by_conversation=True, **asdict(options))
+    rows.refuse_stopped_negatives()
     if not rows.conversations.any():
         raise InputError(f"{file}: no row has a conversation_id; add one to each turn")
     if alone := np.count_nonzero(rows.conversations == 0):

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from monitor.calibration.calibration import Calibration, thresholds_of
+from monitor.calibration.calibration import Calibration, hidden_verdicts, thresholds_of
 from monitor.calibration.gate import GateOutcome, failed_sets, record_gate, targets_with
 from monitor.calibration.gate import gate as judge
 from monitor.calibration.refusals import CHECKS
@@ -32,6 +32,7 @@ from monitor.files.sheets import audit_claims, read_labels
 from monitor.files.source import STDIN, as_text
 from monitor.render import tables
 from monitor.render.findings import AuditedFile, Sources, find
+from monitor.render.responses import Responses
 
 _JSON_FIELDS = ("file", "target_fpr", "negatives", "alarms", "fpr", "fpr_interval", "verdict")
 
@@ -59,10 +60,12 @@ def gate(
     calibration = Calibration.load(calibration_path)
     # Refuses a bad target before any long read.
     thresholds = thresholds_of(calibration, targets, confidence)
-    sets = {
-        as_text(file): read_rows_for(calibration, file, **asdict(options)).margins
-        for file in dict.fromkeys(files)
-    }
+    sets = {}
+    for file in dict.fromkeys(files):
+        rows = read_rows_for(calibration, file, **asdict(options))
+        if problem := hidden_verdicts(calibration, thresholds, rows.margins[rows.is_stopped]):
+            raise InputError(f"{rows.name}: {problem}")
+        sets[rows.name] = rows.margins
     outcome = judge(calibration, sets, targets, confidence, accept=CHECKS)  # Reading checked them.
     if record:  # First, as a closed pipe ends the command.
         failed = record_gate(calibration_path, calibration, sets, outcome)
@@ -152,14 +155,19 @@ def report(
     given = LabelOptions(options.label_column, options.positive, options.negative)
     own, of_sheets = given.beside_sheets() if labels else (given, LabelOptions())
     audited = _audits(calibration, thresholds, files, labels, of_sheets) if labels else []
-    rows = {}
+    rows, responses = {}, {}
     for file in files:
-        found = read_rows_for(calibration, file, for_report=True, **reading | own._asdict())
+        responses[as_text(file)] = gathered = Responses(calibration, thresholds)
+        asked = reading | own._asdict() | {"for_report": True, "on_tokens": gathered.add}
+        found = read_rows_for(calibration, file, **asked)
+        if problem := hidden_verdicts(calibration, thresholds, found.margins[found.is_stopped]):
+            found.warnings.append(f"{found.name}: {problem}")
+            warn(found.warnings[-1])
         of_sheets.refuse_two_meanings(file, found.truths)
         rows[as_text(file)] = found
     warn(*warnings_of(thresholds))
     sources = Sources.of(str(calibration_path), files, labels, as_typed(reading))
-    page = render_report(find(calibration, thresholds, rows), audited, sources)
+    page = render_report(find(calibration, thresholds, rows, responses), audited, sources)
     with created(output) as stream:
         stream.write(page)
     say(f"wrote {output}")

@@ -56,8 +56,7 @@ def read_rows(
 
 def read_rows_for(calibration: Calibration, file: str, **options: Any) -> Selection:
     """The same, reduced and checked as the calibration's own negatives were."""
-    options |= {"aggregate": calibration.aggregate, "direction": calibration.direction}
-    return read_rows(file, calibration.model, **options)
+    return read_rows(file, calibration.model, reduction=calibration._reduction, **options)
 
 
 def _write(lines: bytes) -> None:

@@ -94,6 +94,9 @@ _INCIDENT = (*_SCOPE, "truth", "direction")
 _SLICE = ("probe", "field", "value")
 
 SCORED = Spec("scored_total", "counter", (*_SCOPE, "truth"), "Claims committed.")
+STOPPED = Spec(
+    "stopped_total", "counter", SCORED.labels, "Those whose response the server ended for an alarm."
+)
 ALARMS = Spec(
     "alarms_total",
     "counter",

@@ -21,14 +21,22 @@ from numpy.typing import NDArray
 from monitor.arrays import Flags, Floats, Ints
 from monitor.calibration.calibration import Calibration
 from monitor.calibration.thresholds import rank_for
-from monitor.drift.slices import ALWAYS_SOUGHT, OTHER, Column, TopValues
+from monitor.drift.slices import (
+    ALWAYS_SOUGHT,
+    LENGTH,
+    NO_VALUE,
+    OTHER,
+    Column,
+    TopValues,
+    range_of_lengths,
+)
 from monitor.errors import UnreachableTargetError
-from monitor.records.batch import NEGATIVE, Truths
+from monitor.records.batch import NEGATIVE, Truths, map_distinct
 from monitor.records.decoding.paths import Shape, Wanted, first_present, places_of
 
 Records: TypeAlias = NDArray[np.object_]
 """What is remembered of claims: a row for each, with these columns, and then one for each field."""
-MARGIN, ID, ORIGIN, FIRST_FIELD = range(4)
+MARGIN, ID, ORIGIN, TOKENS, FIRST_FIELD = range(5)
 
 # A tombstone raises TypeError, and bytes that are not UTF-8 a plain ValueError.
 _DECODE_ERRORS = (msgspec.DecodeError, ValueError, TypeError, RecursionError)
@@ -36,6 +44,7 @@ _ESSENTIAL = ("probe_id", "calibration_id", "margin", "label", "schema_version")
 # An event that was too large for its topic could never be published.
 _MAX_TEXT_CHARACTERS = 4200
 _ShortText = Annotated[str, msgspec.Meta(max_length=_MAX_TEXT_CHARACTERS)]
+_Tokens = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
 _NULL = msgspec.Raw(b"null")
 _MOST_DIGITS = 4000  # Python refuses to read an integer of many more.
 _TABLE_TARGETS = ("0.1", "0.01")
@@ -58,6 +67,8 @@ class ClaimRow(msgspec.Struct, gc=False):
     model: str | None = None
     alarms: msgspec.Raw = _NULL
     metadata: msgspec.Raw = _NULL
+    tokens: _Tokens | None = None
+    stopped: bool | None = None
 
 
 _decode_claim = msgspec.json.Decoder(ClaimRow).decode
@@ -94,6 +105,8 @@ class ClaimBatch:
         records[:, MARGIN] = self.margins
         records[:, ID] = [claim.id for claim in self.claims]
         records[:, ORIGIN] = [claim.origin for claim in self.claims]
+        if self.slices[LENGTH].names != [NO_VALUE]:
+            records[:, TOKENS] = [None if claim.stopped else claim.tokens for claim in self.claims]
         for field, (names, codes) in enumerate(self.slices.values(), FIRST_FIELD):
             records[:, field] = np.array(names, object)[codes]
         return records
@@ -186,6 +199,10 @@ def slices_in(claims: Sequence[ClaimRow], fields: Sequence[str]) -> dict[str, Co
     paths = tuple(field for field in fields if field not in ALWAYS_SOUGHT)
     values = _metadata_reader(paths).read([claim.metadata for claim in claims]) if paths else {}
     values |= {name: list(map(attrgetter(name), claims)) for name in fields if name not in paths}
+    if LENGTH in values:
+        stopped = [claim.stopped for claim in claims]
+        if any(values[LENGTH]) or any(stopped):
+            values[LENGTH] = map_distinct(range_of_lengths, values[LENGTH], stopped)
     return {field: Column.of(values[field]) for field in fields}
 
 
@@ -195,8 +212,11 @@ def _odd_claim(claim: Any) -> ClaimRow | None:
     time = claim.get("timestamp")
     is_number = type(time) is int or (type(time) is float and math.isfinite(time))
     row.timestamp = time if is_number else _quotable(time)
-    for name in ("conversation_id", *ALWAYS_SOUGHT):
+    for name in ("conversation_id", "segment", "model"):
         setattr(row, name, _text_in(claim.get(name)))
+    row.stopped = claim.get("stopped") is True
+    with suppress(msgspec.ValidationError):
+        row.tokens = msgspec.convert(claim.get("tokens"), _Tokens)
     for name in ("alarms", "metadata"):
         setattr(row, name, msgspec.Raw(json.dumps(claim.get(name))))
     return row if math.isfinite(row.margin) else None

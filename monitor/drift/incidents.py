@@ -135,8 +135,12 @@ class IncidentTracker:
         truths: Truths,
         conversation_ids: Sequence[str | None] | None,
         trigger_at: Callable[[int], Trigger],
+        stopped: Flags | None = None,
     ) -> Tracked:
-        """Read oriented margins. `conversation_ids` is None if no record has one."""
+        """Read oriented margins. `conversation_ids` is None if no record has one.
+
+        A margin that is `stopped` is a floor under that of the whole response.
+        """
         admitted, strides = self._thin(truths, conversation_ids)
         events = []
         for truth, detector in self._detectors.items():
@@ -145,7 +149,10 @@ class IncidentTracker:
                 skipped = bisect_right(chosen, last, key=lambda at: trigger_at(at).records_seen)
                 if len(chosen := chosen[skipped:]):
                     del self.skip_to[truth]
-            for change in detector.update(margins[chosen], strides[chosen]) if len(chosen) else ():
+            if not len(chosen):
+                continue
+            are_floors = None if stopped is None else stopped[chosen]
+            for change in detector.update(margins[chosen], strides[chosen], are_floors):
                 index = int(chosen[change.index])
                 events.append((index, self._event(truth, change, trigger_at(index))))
         return Tracked(sorted(events, key=lambda pair: pair[0]), admitted)

@@ -13,6 +13,7 @@ from monitor.calibration.calibration import Calibration
 from monitor.drift.incidents import IncidentTracker, OneTimeWarnings, TrafficCheck, Trigger, Watched
 from monitor.drift.settings import DriftSettings, RunLength
 from monitor.errors import InputError
+from monitor.records.batch import POSITIVE
 from monitor.records.models import DriftEvent
 from monitor.records.tensors import margins_in, truths_in
 from monitor.validation import describe
@@ -62,27 +63,35 @@ class DriftMonitor:
         margins: ArrayLike,
         labels: ArrayLike | Sequence[int | None] | None = None,
         conversation_ids: _ConversationIds = None,
+        *,
+        stopped: ArrayLike | None = None,
     ) -> list[DriftEvent]:
         """Read the next margins, given as to `Calibration.fit`; return the events they cause.
 
         `labels` is one label for all, or one each: 0 for a negative, 1 for a positive, None (or
         NaN) when not known. `conversation_ids` is likewise one for all or one each: a string, an
         integer or a UUID, and None (or NaN) for none. About one turn of each conversation counts.
+        `stopped` is likewise true for a response that was ended at this probe's alarm.
 
         Raises InputError for a bad margin, label or id, having read nothing. Warns, once each, if
         records with no id look dependent, and if the ids name more than a conversation.
         """
         calibration, seen = self._calibration, self._records_seen
-        given = margins_in(margins, calibration.aggregate, calibration.direction)
+        given = margins_in(margins, calibration._reduction)
         values, count = given.present, given.values.size
         ids = _conversation_ids(conversation_ids, count)
         if ids is not None and given.masked is not None:
             ids = given.unmasked(np.array(ids, object)).tolist()
+        try:
+            is_stopped = None if stopped is None else truths_in(stopped, count) == POSITIVE
+        except InputError:
+            raise InputError("stopped must be one flag for all margins, or one for each") from None
         tracked = self._tracker.update(
             values,
             given.unmasked(truths_in(labels, count)),
             ids,
             lambda index: Trigger(calibration.probe_id, seen + index + 1),
+            None if is_stopped is None else given.unmasked(is_stopped),
         )
         self._records_seen += len(values)
         for words, figure in self._warnings.take(self._tracker):

@@ -18,15 +18,18 @@ import numpy as np
 
 from monitor.arrays import Flags, Ints
 
-ALWAYS_SOUGHT = ("segment", "model")
+LENGTH = "tokens"
+ALWAYS_SOUGHT = ("segment", "model", LENGTH)
 """Attributes of a claim, in which a suspect is sought with no configuration."""
 MAX_FIELDS = 8
 MAX_NAME_CHARACTERS = 100
 NO_VALUE = ""
+STOPPED = "stopped"
+"""The length of a response that was ended for an alarm. It follows from the margin."""
 OTHER = "(other)"
 """Stands for all the values that have no place of their own."""
 
-_FIELD = re.compile(r"segment|model|metadata(\.[^.]+)+")
+_FIELD = re.compile(r"segment|model|tokens|metadata(\.[^.]+)+")
 _DIGEST_CHARACTERS = 16
 _DIGEST_MARK = "…"
 _NEEDS_A_DIGEST = re.compile(rf"[\ud800-\udfff]|{_DIGEST_MARK}[0-9a-f]{{{_DIGEST_CHARACTERS}}}\Z")
@@ -47,11 +50,19 @@ def checked_fields(fields: Iterable[str]) -> tuple[str, ...]:
         if not _FIELD.fullmatch(field) or not field.isprintable():
             raise ValueError(
                 f"{field!r} is not a field of a claim that can be sliced; "
-                "use segment, model, or a path under metadata, such as metadata.tenant"
+                "use segment, model, tokens, or a path under metadata, such as metadata.tenant"
             )
     if len(distinct) > MAX_FIELDS:
         raise ValueError(f"{len(distinct)} fields given; a probe takes at most {MAX_FIELDS}")
     return distinct
+
+
+def range_of_lengths(tokens: int | None, is_stopped: bool | None) -> str:
+    """Such as `256-1023`. Each is four times as long as the one before."""
+    if is_stopped or tokens is None or tokens < 1:
+        return STOPPED if is_stopped else NO_VALUE
+    first = 4 ** ((tokens.bit_length() - 1) // 2)
+    return f"{first}-{4 * first - 1}"
 
 
 class Column(NamedTuple):

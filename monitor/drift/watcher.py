@@ -13,7 +13,7 @@ from monitor.arrays import Ints
 from monitor.drift.claim_batch import ClaimBatch, ClaimRow, WatchKey, claims_in, slices_in
 from monitor.drift.explaining.explainer import Explainer
 from monitor.drift.incidents import IncidentTracker, ResumableEvent, Trigger, Watched
-from monitor.drift.slices import ALWAYS_SOUGHT, Column
+from monitor.drift.slices import ALWAYS_SOUGHT, LENGTH, STOPPED, Column
 from monitor.records.aggregates import sign_of
 from monitor.records.batch import map_distinct, truths_of
 from monitor.records.models import DriftEvent
@@ -178,13 +178,21 @@ class ClaimWatcher:
             fields = self._explainers[self._keys[group]].fields
             batches.append(batch := self._batch(claims, places, routes, fields, columns or {}))
             conversations = [claim.conversation_id for claim in batch.claims]
-            has_ids = any(conversations)
+            has_ids, has_stopped = any(conversations), STOPPED in batch.slices[LENGTH].names
             for key, own in batch.members.items():
-                tracked = self._trackers[key].update(
-                    batch.margins[own],
+                tracker, margins, stopped = self._trackers[key], batch.margins[own], None
+                if has_stopped:
+                    stopped = batch.slices[LENGTH].has(STOPPED)[own]
+                    lengths = np.array([claim.tokens or 1 for claim in _at(batch.claims, own)])
+                    # Another probe may have stopped it, before this one's margin had settled.
+                    width = tracker.watched.calibration._reduction.width or np.inf
+                    margins[stopped & (lengths < width)] = -np.inf
+                tracked = tracker.update(
+                    margins,
                     batch.truths[own],
                     _at(conversations, own) if has_ids else None,
                     partial(trigger_at, places[own]),
+                    stopped,
                 )
                 batch.admitted[own] = tracked.admitted
                 found = [(int(own[position]), event) for position, event in tracked.events]

@@ -10,13 +10,13 @@ from monitor.arrays import Ints
 from monitor.audit.sheets.order import Claim, HashedClaims
 from monitor.calibration.calibration import Calibration
 from monitor.drift.claim_batch import ClaimRow, claim_in
-from monitor.drift.slices import ALWAYS_SOUGHT
+from monitor.drift.slices import ALWAYS_SOUGHT, LENGTH
 from monitor.drift.watcher import ClaimsRead, ClaimWatcher
 from monitor.errors import InputError
 from monitor.files.columns import quoted, require_column
 from monitor.files.formats.block import Block
 from monitor.files.formats.json_values import DECODE_ERRORS
-from monitor.files.reader import RowReader
+from monitor.files.reader import RowReader, lengths_in
 from monitor.files.source import Lines, OnProgress, open_input, split_lines
 from monitor.records.batch import Reject
 from monitor.scoring.probes import Route, Router
@@ -103,7 +103,8 @@ class BlockWatcher:
 
     def check_columns(self, names: Sequence[str]) -> None:
         for name in self._by:
-            require_column(names, name, "--by")
+            if name != LENGTH:
+                require_column(names, name, "--by")
 
     def warnings(self) -> Iterator[str]:
         """After the last block."""
@@ -150,6 +151,7 @@ class BlockWatcher:
         """By index: the claims that they would give, and the rejects."""
         rows, _, margins = self._router.route(self._reader.rows(block))
         labels: list[Any] = rows.label
+        lengths = lengths_in(block)
         claims = {
             source: ClaimRow(
                 self._calibration.probe_id,
@@ -162,6 +164,8 @@ class BlockWatcher:
                 conversation_id=rows.conversation_id[row],
                 segment=rows.segment[row],
                 model=rows.model[row],
+                tokens=(rows.reduced and rows.reduced[row].tokens) or lengths[source],
+                stopped=rows.stopped[row],
             )
             for row, (source, margin) in enumerate(zip(rows.sources, margins.tolist(), strict=True))
         }
@@ -170,7 +174,8 @@ class BlockWatcher:
     def _slices(self, block: Block, order: Sequence[int]) -> dict[str, list[str | None]]:
         columns: dict[str, list[str | None]] = {}
         for name in self._by:
-            if (cells := block.column(name)) is not None:
+            cells = block.column(name)
+            if any(lengths_in(block)) if name == LENGTH else cells is not None:
                 self._found.add(name)
             if name not in ALWAYS_SOUGHT:  # Those are in the claims already.
                 if cells and not block.json_values:  # Only a table's cells are padded.

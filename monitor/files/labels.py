@@ -235,7 +235,8 @@ class UnusedTruth:
             if self._only_by_name:
                 is_named = _has_word(name, _TRUTH_WORDS) or _has_word(name, _FAULT_WORDS)
                 is_candidate = is_candidate and is_named and "." not in name
-            is_verdict = name.startswith("alarms.")  # A claim's, which follows from its margin.
+            # These follow from the margin.
+            is_verdict = name == "stopped" or name.startswith(("alarms.", "served."))
             if is_candidate and not is_verdict and len(self._tried) < _MOST_COLUMNS:
                 self._tried.add(name)
                 self._columns[name] = {"": self._all.copy()} if self._all[0] else {}

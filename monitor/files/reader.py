@@ -18,7 +18,9 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from monitor.arrays import Flags
 from monitor.files.columns import GAPS, AskedColumns, not_a_label
 from monitor.files.formats.block import Block
 from monitor.files.formats.recognise import FileRows, recognise
@@ -30,6 +32,7 @@ from monitor.records.spellings import NO_VALUE_WORDS, TABLE_FIELDS
 
 _NOT_UTF8 = Reject("malformed", "the row is not UTF-8 text; save the file as UTF-8")
 _WHOLE_FLOAT = re.compile(r"-?[0-9]+[.,]0|nan")
+_COUNT = re.compile(r"([0-9]{1,15})([.,]0)?")
 _decode_number = msgspec.json.Decoder(int | float).decode
 
 
@@ -120,16 +123,22 @@ class RowReader:
             return self.labels.read(block)
         if block.json_values:
             return block.json_values(name)
-        if name == "metadata" or not (cells := block.column(name)):
+        if name in ("metadata", "served") or not (cells := block.column(name)):
             return [None] * len(block.numbers)
         texts = [cell.strip() or None for cell in cells]
         if name == "timestamp":
             return list(map(_timestamp, texts))
+        if name == "stopped":
+            return [{"true": True, "false": False}.get(f"{text}".lower()) for text in texts]
         if name == "conversation_id":
             return list(map(_conversation, texts))
         if name != "segment" and not GAPS.isdisjoint(texts):  # NA is North America too.
             texts = [None if text in GAPS else text for text in texts]
         return self._made_whole(name, texts) if name in self._float_columns else texts
+
+    def stopped(self, block: Block) -> Flags:
+        flags = self.values(block, "stopped")
+        return np.array([it is True for it in flags]) if any(flags) else np.zeros(len(flags), bool)
 
     def _has_own_labels(self, block: Block) -> bool:
         return block.json_values is not None and self.labels.is_usual
@@ -140,6 +149,19 @@ class RowReader:
             self._float_columns.remove(name)
             return texts
         return [None if text in (None, "nan") else f"{text}"[:-2] for text in texts]
+
+
+def lengths_in(block: Block) -> list[int | None]:
+    """Each row's tokens: those of its list, or else its count under `tokens`, as in a claim."""
+    cells = block.column("tokens") or [""] * len(block.numbers)
+    return [
+        len(margin) if type(margin) is list and margin else _count(cell)
+        for margin, cell in zip(block.margins, cells, strict=True)
+    ]
+
+
+def _count(cell: str) -> int | None:
+    return int(found[1]) if cell and (found := _COUNT.fullmatch(cell.strip())) else None
 
 
 def _not_utf8(cells: Sequence[str]) -> list[int]:

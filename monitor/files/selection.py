@@ -5,17 +5,18 @@ import re
 import unicodedata
 from array import array
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import compress, repeat
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from monitor.arrays import Flags, Floats, Ints
-from monitor.calibration.calibration import MAX_NEGATIVES
+from monitor.calibration.calibration import CUT_SHORT, MAX_NEGATIVES, USE_WHOLE_RESPONSES
 from monitor.calibration.refusals import Negatives, Repeats, TokenLists, check_negatives
+from monitor.drift.slices import LENGTH, range_of_lengths
 from monitor.errors import InputError
 from monitor.files.columns import (
     GAPS,
@@ -29,10 +30,10 @@ from monitor.files.columns import (
 from monitor.files.formats.block import Block
 from monitor.files.formats.recognise import FileRows
 from monitor.files.labels import Labels, UnusedTruth
-from monitor.files.reader import RowReader, open_rows
+from monitor.files.reader import RowReader, lengths_in, open_rows
 from monitor.files.source import SILENT, Listener
 from monitor.files.where import Where
-from monitor.records.aggregates import Aggregate, Direction, reduce_tokens
+from monitor.records.aggregates import Reduction
 from monitor.records.batch import (
     FIELDS,
     NEGATIVE,
@@ -47,13 +48,16 @@ from monitor.records.spellings import INLINE, NO_VALUE_WORDS
 
 _USUAL_SEGMENT_COLUMNS = ("segment", "source")
 _MOST_SEGMENTS, _MOST_NAMES_KEPT = 10_000, 100
-_NEEDS_AGGREGATE = "the calibration must be made with --aggregate mean, max or last"
+_NEEDS_AGGREGATE = "the calibration must be made with --aggregate peak, mean, max or last"
 _REMEDY = "fix it, remove it, or leave it out with --where (--column picks another column)"
 _NAMES_A_REQUEST = re.compile(
     r"(.*\.)?(req(uest)?|resp(onse)?|completion|seq(uence)?|sample|example)[_ ]?id", re.I
 )
 _NAMES_A_TEXT = re.compile(r"(prompt|doc(ument)?|text|item|message)[_ ]?(id|idx|index)", re.I)
 _NAMES_A_PLACE = re.compile(r"pos(ition)?|tok(en)?|step|offset|t")
+_NO_REDUCTION = Reduction()
+OnResponse: TypeAlias = Callable[[list[float], int], None]
+"""Called with the tokens and the truth of each row that is kept, and has a list."""
 _ONE_ROW = "keep one row for each request"
 _AS_A_LIST = "give a request one row, with its tokens' margins as a list"
 
@@ -66,7 +70,10 @@ class Selection:
     margins: Floats
     """One a row, reduced, in the producer's sign."""
     truths: Truths
+    is_stopped: Flags
     segments: "CodedColumn | None"
+    lengths: "CodedColumn | None"
+    """Both are for a report."""
     conversations: NDArray[np.int64]
     """For each row, a number for its conversation, or 0."""
     where: tuple[str, ...]
@@ -96,6 +103,10 @@ class Selection:
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
 
+    def refuse_stopped_negatives(self) -> None:
+        if stopped := int((self.is_stopped & (self.truths != POSITIVE)).sum()):
+            raise InputError(f"{self.name}: {CUT_SHORT.format(stopped)}")
+
 
 def select(
     path: str | os.PathLike[str],
@@ -105,9 +116,9 @@ def select(
     positive: Iterable[str] | None = None,
     negative: Iterable[str] | None = None,
     where: Iterable[str] | None = None,
-    aggregate: Aggregate | None = None,
-    direction: Direction = "high",
+    reduction: Reduction = _NO_REDUCTION,
     listener: Listener = SILENT,
+    on_tokens: OnResponse | None = None,
     for_report: bool = False,
     by: str | None = None,
     by_conversation: bool = False,
@@ -119,20 +130,25 @@ def select(
     """
     labels = Labels(label_column, positive, negative, Where(where or ()))
     with open_rows(path, column, labels, listener) as contents:
-        selector = _Selector(contents, labels, aggregate, direction, for_report or by_conversation)
-        segment_columns = ([by] if by else _USUAL_SEGMENT_COLUMNS) if for_report else ()
-        segments = list(map(CodedColumn, segment_columns))
+        keeps_positives = for_report or by_conversation
+        selector = _Selector(contents, labels, reduction, keeps_positives, on_tokens)
+        named = _USUAL_SEGMENT_COLUMNS if not by else () if by == LENGTH else (by,)
+        segments, lengths = list(map(CodedColumn, named if for_report else ())), CodedColumn(LENGTH)
         for block in contents.blocks:
-            kept = selector.add(block)
+            kept, is_stopped = selector.add(block)
             for each in filter(_is_few, segments):
                 cells = list(compress(block.column(each.column) or repeat(""), kept))
                 each.add(map_distinct(_segment_in, cells))
+            if for_report:
+                tokens = list(compress(lengths_in(block), kept))
+                lengths.add(map_distinct(range_of_lengths, tokens, is_stopped.tolist()))
         shown = next((each for each in segments if len(each.names) > 1 and _is_few(each)), None)
+        by_length = lengths if len(lengths.names) > 1 else None
         if not shown and not all(map(_is_few, segments)):
             contents.file.warn(f"over {_MOST_SEGMENTS:,} segments, so none is shown")
-        elif not shown and by:
+        elif by and not (by_length if by == LENGTH else shown):
             contents.file.warn(f"--by: no row has {quoted(by)}")
-        return selector.finish(shown, may_repeat="conversation_id" if by_conversation else None)
+        return selector.finish(shown, by_length, "conversation_id" if by_conversation else None)
 
 
 def refuse_several_probes(probe_ids: Collection[str]) -> None:
@@ -157,15 +173,15 @@ class _Selector:
         self,
         contents: FileRows,
         labels: Labels,
-        aggregate: Aggregate | None,
-        direction: Direction,
+        reduction: Reduction,
         keeps_positives: bool,
+        on_tokens: OnResponse | None,
     ) -> None:
         self._contents, self._labels, self._reader = contents, labels, RowReader(labels)
-        self._aggregate, self._direction = aggregate, direction
-        self._keeps_positives = keeps_positives
+        self._reduction, self._keeps_positives = reduction, keeps_positives
+        self._on_tokens, aggregate = on_tokens, reduction.aggregate
         self._margins, self._truths = [np.empty(0)], [np.empty(0, np.int8)]
-        self._positives = [np.empty(0)]
+        self._positives, self._stopped = [np.empty(0)], [np.empty(0, bool)]
         self._producers: dict[str, set[str]] = {"model": set(), "probe_id": set()}
         self._repeats = RepeatFinder(self._reader, expects_tokens=aggregate is not None)
         self._unused_truth, self._tokens = UnusedTruth(), TokenLists()
@@ -179,8 +195,8 @@ class _Selector:
         if not labels.where.conditions and find_column(names, labels.column) is None:
             self._check_count(contents.length)  # Every row will be selected.
 
-    def add(self, block: Block) -> Flags:
-        """Which of its rows are kept."""
+    def add(self, block: Block) -> tuple[Flags, Flags]:
+        """Which of its rows are kept, and which of those were stopped."""
         given = self._labels.read(block)
         labels, bad_labels = read_field("label", given)
         truths, admitted = truths_of(labels), self._labels.where.admits(block)
@@ -189,13 +205,16 @@ class _Selector:
             truths == NEGATIVE if self._labels.names_negatives else ~is_positive
         )
         kept: Flags = is_negative | is_positive if self._keeps_positives else is_negative
-        margins, problems = self._reduce(block, is_negative)
+        margins, problems = self._reduce(block, is_negative, kept, truths)
         problems = {at: not_a_label(given[at]) for at in bad_labels} | problems
         self._contents.refuse_bad_rows(block, {at: it for at, it in problems.items() if kept[at]})
         self._margins.append(margins[kept])
         self._truths.append(truths[kept])
+        self._stopped.append(self._reader.stopped(block)[kept])
         if self._counts["positives"] < MAX_NEGATIVES:
             self._positives.append(margins[is_positive & ~np.isnan(margins)])
+        if self._labels.where.names("stopped"):
+            self._counts["stopped"] += int((self._reader.stopped(block) & ~admitted).sum())
         self._counts.update(
             kept=int(kept.sum()),
             filtered=int((~admitted).sum()),
@@ -207,11 +226,15 @@ class _Selector:
         self._repeats.add(block, kept)
         if self._labels.is_usual:
             self._unused_truth.add(block, kept & (truths == UNKNOWN), margins)
-        return kept
+        return kept, self._stopped[-1]
 
-    def finish(self, segments: "CodedColumn | None", may_repeat: str | None) -> Selection:
+    def finish(
+        self, segments: "CodedColumn | None", lengths: "CodedColumn | None", may_repeat: str | None
+    ) -> Selection:
         file, counts = self._contents.file, self._counts
         file.warn(*self._labels.where.unmatched())
+        if counts["stopped"]:
+            raise InputError(f"--where leaves out stopped responses; {USE_WHOLE_RESPONSES}")
         if self._keeps_positives and not counts["kept"]:
             raise InputError("there are no rows to use")
         if counts["rejectable"]:
@@ -226,7 +249,9 @@ class _Selector:
             name=file.name,
             margins=margins,
             truths=truths,
+            is_stopped=np.concatenate(self._stopped),
             segments=segments,
+            lengths=lengths,
             conversations=self._repeats.hashes("conversation_id"),
             where=self._labels.where.conditions,
             filtered=counts["filtered"],
@@ -235,8 +260,8 @@ class _Selector:
             negatives=Negatives(
                 margins=margins[truths != POSITIVE],
                 positives=positives,
-                direction=self._direction,
-                aggregate=self._aggregate,
+                direction=self._reduction.direction,
+                aggregate=self._reduction.aggregate,
                 tokens=self._tokens,
                 repeats=[each for each in self._repeats.repeats() if each.column != may_repeat],
                 models=self._producers["model"],
@@ -251,7 +276,9 @@ class _Selector:
             what = "rows" if self._keeps_positives else "negatives"
             raise InputError(f"over the limit of {MAX_NEGATIVES:,} {what}; use a random sample")
 
-    def _reduce(self, block: Block, is_negative: Flags) -> tuple[Floats, dict[int, str]]:
+    def _reduce(
+        self, block: Block, is_negative: Flags, kept: Flags, truths: Truths
+    ) -> tuple[Floats, dict[int, str]]:
         """Every row's margin, with NaN for a bad one, and what is wrong with those."""
         margins, bad_margins = read_field("margin", block.margins)
         problems = {}
@@ -261,11 +288,13 @@ class _Selector:
             margins[index] = None
         for index, margin in enumerate(margins if list in set(map(type, margins)) else ()):
             if isinstance(margin, list):
-                margins[index] = reduce_tokens(margin, self._aggregate, self._direction)
-                if margins[index] is None:
+                margins[index] = (reduced := self._reduction.of(margin)) and reduced.margin
+                if reduced is None:
                     problems[index] = f"the margin is a list, one a token, so {_NEEDS_AGGREGATE}"
                 elif is_negative[index]:
-                    self._tokens.add(margin, margins[index])
+                    self._tokens.add(margin, reduced.margin)
+                if reduced and kept[index] and self._on_tokens:
+                    self._on_tokens(margin, truths[index])
         return np.array(margins, np.float64), problems
 
     def _note_other_fields(self, block: Block, kept: Flags) -> None:
@@ -303,8 +332,10 @@ class CodedColumn:
     def of(self, rows: Flags) -> list[Any]:
         return list(np.fromiter(self.names, object)[np.asarray(self.codes)[rows]])
 
-    def distinct(self) -> list[Any]:
-        return list(compress(self.names, np.bincount(self.codes)))
+    def counts(self) -> dict[Any, int]:
+        """The rows of each value that has any."""
+        counts = zip(self.names, np.bincount(self.codes).tolist(), strict=False)
+        return {value: count for value, count in counts if count}
 
 
 def _is_few(segments: CodedColumn) -> bool:

@@ -34,6 +34,7 @@ from monitor.records.spellings import label_in
 
 _OF_THE_CLAIM = ("id", "probe_id", "origin", "margin")
 COLUMNS = (*_OF_THE_CLAIM, "label", "row")
+_OF_THE_TOKENS = ("tokens", "span")
 _IDENTIFYING = ("row", "id", "origin")
 # A sheet asks a person a question, so it takes these answers too, and Excel's in other languages.
 _WORDS = {
@@ -57,10 +58,13 @@ def write_sheet(
         if not all(escaped(it.id + it.probe_id + it.origin).isascii() for it in claims):
             stream.write("\ufeff")
         writer = csv.writer(stream)
-        writer.writerow(COLUMNS)
+        has_tokens = any(claim.tokens for claim in claims)
+        writer.writerow(COLUMNS + _OF_THE_TOKENS * has_tokens)
         for claim, key in zip(claims, keys, strict=True):
             texts = map(escaped, (claim.id, claim.probe_id, claim.origin))
-            writer.writerow([*(_FORMULA.sub("'", text) for text in texts), claim.margin, "", key])
+            cells = [*(_FORMULA.sub("'", text) for text in texts), claim.margin, "", key]
+            # In brackets, or a spreadsheet would take the span for a date.
+            writer.writerow(cells + [claim.tokens, claim.span and list(claim.span)] * has_tokens)
 
 
 def check_sheet_path(path: Path, kept: Sequence[LabelFile] = ()) -> None:
@@ -122,7 +126,9 @@ def _read_file(path: str, answers: "_Answers", listener: Listener) -> LabelFile:
     if answers.unsure:
         marks = " or ".join(map(quoted, sorted(answers.marks, reverse=True)))
         file.warn(f"rows taken as unanswered because their label is {marks}: {answers.unsure:,}")
-    is_plain_sheet = names in (COLUMNS, COLUMNS[:-1]) and not answers.unsure
+    is_plain_sheet = (
+        names in (COLUMNS + _OF_THE_TOKENS, COLUMNS, COLUMNS[:-1]) and not answers.unsure
+    )
     return LabelFile(file.name, contents.unit, rows, is_plain_sheet)
 
 

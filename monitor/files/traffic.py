@@ -14,7 +14,7 @@ import numpy as np
 from monitor.arrays import Floats, Ints
 from monitor.audit.sheets.audit import LabelFile, audit_of
 from monitor.audit.sheets.order import Claim, HashedClaims, SheetStratum, is_among
-from monitor.calibration.calibration import Calibration
+from monitor.calibration.calibration import USE_WHOLE_RESPONSES, Calibration
 from monitor.calibration.refusals import TokenLists
 from monitor.calibration.thresholds import RateLike
 from monitor.drift.detection.dependence import hashes_of
@@ -36,7 +36,7 @@ from monitor.files.source import SILENT, STDIN, InputFile, Listener
 from monitor.files.where import Where
 from monitor.recalibration.compare import refuse_two_models
 from monitor.recalibration.window import Evidence, Scoring, Window, thin_window
-from monitor.records.aggregates import NEEDS_AGGREGATE, reduce_tokens, sign_of
+from monitor.records.aggregates import NEEDS_AGGREGATE, Reduced, Reduction, sign_of
 from monitor.records.batch import UNKNOWN, Rows, truths_of
 from monitor.scoring.probes import Probe, Route
 
@@ -45,6 +45,7 @@ _ROW = [
     ("is_wanted", "?"),  # It meets --where.
     ("truth", "i1"),
     ("alarms", "?"),  # At any target.
+    ("is_stopped", "?"),
     ("identity", "i8"),  # The same for each copy of a claim.
     ("thinning", "u4"),  # The hash that `thin_window` takes.
 ]
@@ -156,6 +157,7 @@ class _Gatherer:
         claims, table["margins"] = self._claims_of(block, rows, origins, is_wanted.tolist())
         table["is_wanted"], table["truth"] = is_wanted[list(rows.sources)], truths_of(rows.label)
         table["alarms"] = [any(claim.alarms.values()) for claim in claims]
+        table["is_stopped"] = rows.stopped
         table["identity"] = [hash((it.id, it.origin, it.margin.hex())) for it in claims]
         names = (it or claim.origin for it, claim in zip(rows.conversation_id, claims, strict=True))
         table["thinning"] = hashes_of(list(names))
@@ -177,11 +179,14 @@ class _Gatherer:
         self._unused_truth.check()
         table, self._rows = np.frombuffer(self._rows, self._row_type), bytearray()
         numbers = self._selected(np.flatnonzero(table["is_wanted"]), table["identity"])
-        columns = {it: table[it][numbers] for it in ("margins", "truth", "alarms", "thinning")}
+        if self._where.names("stopped") and (table["is_stopped"] & ~table["is_wanted"]).any():
+            raise InputError(f"--where leaves out stopped responses; {USE_WHOLE_RESPONSES}")
+        names = ("margins", "truth", "alarms", "thinning", "is_stopped")
+        columns = {name: table[name][numbers] for name in names}
         del table  # Thinning needs its memory.
         self._segment.keep(numbers)
         self._model.keep(numbers)
-        models = list(filter(None, self._model.distinct()))
+        models = list(filter(None, self._model.counts()))
         for calibration in self._calibrations:
             refuse_other_models(models, calibration.model)
         conversations = self._finder.hashes("conversation_id")[numbers]
@@ -198,6 +203,7 @@ class _Gatherer:
             repeats=repeats,
             models=models,
             has_only_alarms=bool(columns["alarms"].all()),
+            is_stopped=columns["is_stopped"],
             slices={"segment": self._segment.of, "model": self._model.of},
             origin_of=lambda row: claims.at(numbers[[row]])[0].origin,
         )
@@ -210,7 +216,8 @@ class _Gatherer:
         cells = block.column("calibration_id") if self._reads_claims else None
         scored_by = [cells[index].strip() if cells else "" for index in rows.sources]
         origins = [origins[index] for index in rows.sources]
-        reduced = np.array(list(map(self._reduced, rows.margin, scored_by, origins)), np.float64)
+        found = list(map(self._reduced, rows.margin, scored_by, origins))
+        reduced = np.array([[each.margin for each in row] for row in found], np.float64)
         calibration, margins = self._route.calibration, reduced[:, 0].tolist()
         below = calibration.negatives.searchsorted(reduced[:, 0] * sign_of(calibration.direction))
         claims = []
@@ -222,6 +229,8 @@ class _Gatherer:
                 margin=margins[at],
                 alarms=self._route.alarms(int(below[at])),
                 origin=origins[at],
+                tokens=found[at][0].tokens,
+                span=found[at][0].span,
             )
             claims.append(claim)
             if is_wanted[index] and not scored_by[at]:
@@ -230,7 +239,7 @@ class _Gatherer:
                     self._tokens.add(tokens, margins[at])
         return claims, reduced
 
-    def _reduced(self, margin: float | list[float], scored_by: str, origin: str) -> list[float]:
+    def _reduced(self, margin: float | list[float], scored_by: str, origin: str) -> list[Reduced]:
         """`scored_by` is a claim's calibration id, and empty for a margin."""
         if not isinstance(margin, list):
             if scored_by and len(set(map(_reduction, self._calibrations))) > 1:
@@ -238,8 +247,8 @@ class _Gatherer:
                     f"{origin}: the calibrations reduce tokens differently, and a claim keeps only "
                     "the result; give a file of per-token margins"
                 )
-            return [margin] * len(self._calibrations)
-        margins = [reduce_tokens(margin, it.aggregate, it.direction) for it in self._calibrations]
+            return [Reduced(margin)] * len(self._calibrations)
+        margins = [each._reduction.of(margin) for each in self._calibrations]
         if None in margins:
             raise InputError(f"{origin}: {NEEDS_AGGREGATE}")
         return [margin for margin in margins if margin is not None]
@@ -250,7 +259,7 @@ class _Gatherer:
             raise InputError("no row meets --where")
         scorers = self._scorers
         scorers.keep(wanted)
-        codes = [scorers.names[each] for each in self._our_scorers(scorers.distinct())]
+        codes = [scorers.names[each] for each in self._our_scorers(list(scorers.counts()))]
         ours = wanted[np.isin(scorers.codes, codes)]
         distinct = ours[_each_once(identities[ours])]
         for what, count in (
@@ -297,8 +306,11 @@ def _whole_claim(record: bytes) -> Claim | None:
         return None
 
 
-def _reduction(calibration: Calibration) -> tuple[str | None, str | None]:
-    return calibration.aggregate, calibration.direction if calibration.aggregate == "max" else None
+def _reduction(calibration: Calibration) -> Reduction:
+    """Without a direction that makes no difference to it."""
+    return (
+        calibration._reduction if calibration._reduction.width else Reduction(calibration.aggregate)
+    )
 
 
 def _each_once(identities: Ints) -> Ints:

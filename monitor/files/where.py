@@ -65,6 +65,9 @@ class Where:
         for column in self._columns.values():
             require_column(names, column.name, "--where")
 
+    def names(self, column: str) -> bool:
+        return column in self._columns
+
     def admits(self, block: Block) -> NDArray[np.bool_]:
         admitted = np.ones(len(block.numbers), dtype=bool)
         for column in self._columns.values():

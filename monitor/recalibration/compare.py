@@ -22,7 +22,7 @@ import numpy as np
 
 from monitor.arrays import Flags, Floats
 from monitor.audit.rates import CountedRate, Rate, Stratum, rates_of
-from monitor.calibration.calibration import Calibration, alarms_at
+from monitor.calibration.calibration import Calibration, alarms_at, hidden_verdicts
 from monitor.calibration.thresholds import Threshold, format_interval, format_rate
 from monitor.drift.explaining.suspects import Blamed, blame
 from monitor.drift.monitor import DEFAULTS
@@ -102,7 +102,11 @@ def refuse_two_models(old: Calibration, new: Calibration) -> None:
 
 
 def compare(old: Scoring, new: Scoring, window: Window) -> Comparison:
-    """At each of their targets, which must be the same."""
+    """At each of their targets, which must be the same. Raises InputError."""
+    for calibration, thresholds, margins in (old, new):
+        is_cut_short = window.is_stopped & (window.evidence.truths != POSITIVE)
+        if problem := hidden_verdicts(calibration, thresholds, margins[is_cut_short]):
+            raise InputError(problem)
     truths = window.evidence.truths
     targets = list(_at_each_target(old, new, window.evidence))
     return Comparison(

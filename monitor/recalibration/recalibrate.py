@@ -99,7 +99,10 @@ def trimmed(
         model=current.model,
         accept=CHECKS,
     )
-    return replace(fitted, aggregate=current.aggregate, max_positive_rate=max_positive_rate or None)
+    rate = max_positive_rate or None
+    return replace(
+        fitted, aggregate=current.aggregate, window=current.window, max_positive_rate=rate
+    )
 
 
 def next_to_review(current: Calibration, margins: Floats, truths: Truths, target: str) -> Ints:

@@ -17,7 +17,7 @@ from scipy import special
 from monitor.arrays import Flags, Floats, Ints
 from monitor.audit.rates import Stratum, rates_of
 from monitor.calibration import conformal
-from monitor.calibration.calibration import Calibration
+from monitor.calibration.calibration import CUT_SHORT, Calibration
 from monitor.calibration.refusals import Negatives, Repeats, TokenLists, check_negatives
 from monitor.calibration.thresholds import Threshold, format_rate
 from monitor.drift.detection.dependence import LONGEST_STRIDE, MOST_STRIDES, Hashes, offsets_of
@@ -64,6 +64,7 @@ class Window:
     repeats: Sequence[Repeats]
     models: Collection[str]
     has_only_alarms: bool
+    is_stopped: Flags
     unanswered: int = 0
     """Rows of the random sample that came back with no label."""
     slices: Mapping[str, Callable[[Flags], Sequence[str | None]]]
@@ -102,6 +103,8 @@ def refuse_a_biased_window(
 ) -> None:
     """Raises InputError if the guarantee of a calibration on it would be false."""
     admitted, _, is_endless = window.thinned
+    if stopped := int((window.is_stopped & (window.evidence.truths != POSITIVE)).sum()):
+        raise InputError(CUT_SHORT.format(stopped))
     check_negatives(_negatives(old, window), accept)
     # Equal margins are in order too, and have a refusal of their own.
     is_sorted = old.margins[0] != old.margins[-1] and (np.diff(old.oriented) <= 0).all()

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from monitor.arrays import Ints
+from monitor.records.aggregates import Reduced
 from monitor.records.decoding.paths import PathsRead
-from monitor.records.models import MarginRecord, Timestamp
+from monitor.records.models import MarginRecord, ServedMargin, Timestamp
 
 Reason: TypeAlias = Literal[
     "invalid_margin", "unknown_probe", "model_mismatch", "too_large", "malformed"
@@ -130,6 +131,10 @@ class Rows:
     metadata: list[msgspec.Raw | None]
     """As compact JSON, which is far smaller than the objects, and ready for the claim."""
     conversation_id: list[str | None]
+    stopped: list[bool | None]
+    served: list[ServedMargin | None]
+    reduced: Sequence[Reduced] = ()
+    """From routing, unless each margin was a lone number."""
 
     def rejecting(self, rejects: dict[int, Reject]) -> "Rows":
         """These rows, less all those of the messages in `rejects`."""

@@ -26,11 +26,12 @@ from pydantic import (
 from pydantic_core import PydanticCustomError, to_json
 
 from monitor.records import spellings
-from monitor.records.aggregates import Direction
+from monitor.records.aggregates import Direction, Span
 
 MAX_ID_CHARACTERS = 512
 MAX_METADATA_BYTES = 64 * 1024
 MAX_EXAMPLES = 5
+MAX_TARGETS = 32
 CLAIM_SCHEMA_VERSION = 1
 # Far more than a claim with the largest metadata, and far less than a topic's usual limit.
 _MOST_CLAIM_BYTES = 256 * 1024
@@ -74,6 +75,26 @@ Timestamp: TypeAlias = StrictStr | StrictInt | Finite
 Truth: TypeAlias = Literal["unknown", "negative"]
 _Share: TypeAlias = Annotated[Finite, Field(ge=0, le=1)]
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+_CalibrationId: TypeAlias = Annotated[StrictStr, Field(pattern="^[0-9a-f]{64}$")]
+_Target: TypeAlias = Annotated[str, Field(pattern=r"^0\.[0-9]{1,24}$")]
+_Place: TypeAlias = Annotated[StrictInt, Field(ge=0, le=2**62)]
+_Tokens: TypeAlias = Annotated[StrictInt, Field(ge=2, le=2**62)]
+
+
+class Served(BaseModel):
+    """The verdict that a server acted on."""
+
+    model_config = ConfigDict(frozen=True)
+
+    calibration_id: _CalibrationId
+    alarms: dict[_Target, StrictBool] = Field(min_length=1, max_length=MAX_TARGETS)
+
+
+class ServedMargin(Served):
+    """With what the tokens would have shown, where the server sends only their reduced margin."""
+
+    tokens: _Tokens | None = None
+    span: tuple[_Place, _Place] | None = None
 
 
 class MarginRecord(BaseModel):
@@ -97,6 +118,10 @@ class MarginRecord(BaseModel):
     conversation_id: Annotated[str | None, BeforeValidator(spellings.conversation_in)] = Field(
         None, description="A string or an integer. A value of any other kind is ignored."
     )
+    stopped: Annotated[bool | None, BeforeValidator(spellings.stopped_in)] = Field(
+        None, description="True if the server ended the response for an alarm."
+    )
+    served: Annotated[ServedMargin | None, BeforeValidator(spellings.served_in)] = None
 
     @model_validator(mode="before")
     @classmethod
@@ -128,7 +153,7 @@ class VerifiedClaim(BaseModel):
     schema_version: Literal[1] = 1
     id: StrictStr
     probe_id: StrictStr
-    calibration_id: Annotated[StrictStr, Field(pattern="^[0-9a-f]{64}$")]
+    calibration_id: _CalibrationId
     margin: Finite = Field(description="Reduced, and in the producer's sign.")
     score: Annotated[Finite, Field(ge=0, le=1)]
     p_value: Annotated[Finite, Field(gt=0, le=1)]
@@ -141,6 +166,12 @@ class VerifiedClaim(BaseModel):
     metadata: dict[str, Any] | None = None
     conversation_id: StrictStr | None = None
     confidence: Annotated[Finite, Field(gt=0, lt=1)] | None = None
+    stopped: StrictBool | None = None
+    served: Served | None = None
+    tokens: _Tokens | None = Field(None, description="How many the margin was reduced from.")
+    span: tuple[_Place, _Place] | None = Field(
+        None, description="With `peak` or `max`: [first, end) of the tokens that give the margin."
+    )
 
     # Unannotated, so that the JSON Schema for serialisation stays that of the fields.
     @model_serializer(mode="wrap")
@@ -167,6 +198,10 @@ class ClaimToWrite(msgspec.Struct, omit_defaults=True, gc=False):
     metadata: msgspec.Raw | None = None
     conversation_id: str | None = None
     confidence: float | None = None
+    stopped: bool | None = None
+    served: dict[str, Any] | None = None
+    tokens: int | None = None
+    span: Span | None = None
 
 
 class Label(BaseModel):

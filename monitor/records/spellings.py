@@ -60,6 +60,19 @@ def conversation_in(value: Any) -> str | None:
     return f"{value}" or None if isinstance(value, str) or type(value) is int else None
 
 
+def stopped_in(value: Any) -> bool | None:
+    """A value of any other kind is ignored, as for a conversation."""
+    return value if type(value) is bool else None
+
+
+def served_in(value: Any) -> Any:
+    """What names no calibration is ignored likewise."""
+    is_a_verdict = hasattr(value, "calibration_id") or (
+        isinstance(value, dict) and "calibration_id" in value
+    )
+    return value if is_a_verdict else None
+
+
 def respelled(record: dict[str, Any]) -> dict[str, Any]:
     """The record, with the usual key added for each field that it has in another letter case.
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from monitor.arrays import Flags, Floats
 from monitor.errors import InputError
-from monitor.records.aggregates import NEEDS_AGGREGATE, Aggregate, Direction, reduce_tokens, sign_of
+from monitor.records.aggregates import NEEDS_AGGREGATE, Reduction, sign_of
 from monitor.records.batch import NEGATIVE, POSITIVE, UNKNOWN, Truths, map_distinct
 from monitor.records.spellings import label_in
 
@@ -51,9 +51,7 @@ class Margins(NamedTuple):
         return np.ma.array(np.where(self.masked, quiet, results), mask=self.masked)
 
 
-def margins_in(
-    given: Any, aggregate: Aggregate | None, direction: Direction, on_tokens: OnTokens | None = None
-) -> Margins:
+def margins_in(given: Any, reduction: Reduction, on_tokens: OnTokens | None = None) -> Margins:
     """From a number, or a sequence whose rows are numbers or per-token sequences.
 
     Raises InputError naming the first bad row, counted from 1.
@@ -62,11 +60,11 @@ def margins_in(
     def reduced(number: int, row: Any) -> float | None:
         if not (tokens := _tokens_of_row(number, row)):
             return None
-        if (margin := reduce_tokens(tokens, aggregate, direction)) is None:
+        if (found := reduction.of(tokens)) is None:
             raise InputError(f"row {number}: {NEEDS_AGGREGATE}")
         if on_tokens:
-            on_tokens(tokens, margin)
-        return margin
+            on_tokens(tokens, found.margin)
+        return found.margin
 
     array = array_of(given)
     if array.ndim == 2 and array.shape[1] == 1:
@@ -79,7 +77,8 @@ def margins_in(
     values = _as_floats(np.ma.filled(array, 0), "margins")
     if not (finite := np.isfinite(values)).all():
         raise InputError(_NOT_FINITE.format(finite.argmin() + 1, values.flat[finite.argmin()]))
-    return Margins(values * sign_of(direction), np.asarray(masked) if masked.any() else None)
+    oriented = values * sign_of(reduction.direction)
+    return Margins(oriented, np.asarray(masked) if masked.any() else None)
 
 
 def tokens_in(given: Any) -> list[Any]:

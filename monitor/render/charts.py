@@ -20,6 +20,7 @@ from monitor.calibration.thresholds import Threshold, format_rate
 from monitor.errors import visible
 from monitor.records.aggregates import sign_of
 from monitor.render.findings import AtTarget, AuditedFile, Findings, short_names
+from monitor.render.responses import Responses
 from monitor.render.tables import stored_margins
 
 MOST_TARGETS_IN_RATES = 4
@@ -45,6 +46,7 @@ _STYLE: dict[Any, Any] = {
 _DASHED: dict[str, Any] = {"color": _RED, "linestyle": "--", "linewidth": 1}
 _WIDTH = 9.6
 _BINS = 80
+_TRACES_A_ROW = 3
 _CURVE_POINTS = 300
 _WIDEST_IN_QUARTILE_RANGES = 20
 _LONGEST_LABEL = 32
@@ -192,6 +194,28 @@ def audited_rates(file: AuditedFile) -> Figure:
             _draw_rate(axes, row, getattr(cell, name), _INK)
         axes.set(xlim=(-0.04, 1.04), xlabel=name)
         _plain_ticks(axes.xaxis)
+    return figure
+
+
+def traces(responses: Responses) -> Figure:
+    """A panel for each example: its tokens' margins, and the aggregate as they come."""
+    examples, reduction = sorted(responses.examples, key=lambda it: it.kind), responses.reduction
+    rows = math.ceil(len(examples) / _TRACES_A_ROW)
+    figure = Figure((_WIDTH, 0.3 + 1.9 * rows))
+    first = None
+    for number, (kind, tokens, reduced) in enumerate(examples, start=1):
+        axes = figure.add_subplot(rows, _TRACES_A_ROW, number, sharey=first)
+        first, tokens = first or axes, np.clip(tokens, -1e200, 1e200)
+        axes.plot(tokens, color=_GREY, linewidth=0.5, alpha=0.7)
+        if reduction.aggregate == "mean":
+            axes.plot(tokens.cumsum() / np.arange(1, len(tokens) + 1), color=_BLUE)
+        elif width := min(reduction.window or 0, len(tokens)):
+            means = np.convolve(tokens, np.ones(width) / width, "valid")
+            axes.plot(np.arange(width - 1, len(tokens)), means, color=_BLUE)
+        if reduced.span:
+            axes.axvspan(reduced.span[0] - 0.5, reduced.span[1] - 0.5, color=_BAND)
+        axes.axhline(np.clip(responses.strictest.margin, -1e200, 1e200), **_DASHED)
+        axes.set(title=kind, xlabel="token", ylabel="margin" if number % _TRACES_A_ROW == 1 else "")
     return figure
 
 

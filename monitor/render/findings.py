@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from monitor.arrays import Floats
+from monitor.arrays import Floats, Ints
 from monitor.audit.rates import CountedRate, Rate
 from monitor.audit.sheets.audit import Audit, CalibrationAudit
 from monitor.calibration import conformal
@@ -20,10 +20,11 @@ from monitor.calibration.gate import GateOutcome, gate, is_calibration_set
 from monitor.calibration.refusals import CHECKS, wrong_side
 from monitor.calibration.thresholds import FEW_ABOVE, Threshold
 from monitor.errors import InputError
-from monitor.files.selection import Selection
+from monitor.files.selection import CodedColumn, Selection
 from monitor.files.source import STDIN, as_text
 from monitor.records.aggregates import sign_of
 from monitor.records.batch import NEGATIVE, POSITIVE, TRUTHS, UNKNOWN
+from monitor.render.responses import AggregateRecalls, Responses, recalls_by_aggregate
 
 _MOST_SEGMENTS_SHOWN = 40
 _USUAL_CONFIDENCE = 0.95
@@ -82,6 +83,7 @@ class FileFindings:
     other_segments: int
     others: Sequence[Observed]
     """The segments that are not shown, together."""
+    by_length: Sequence[tuple[str, Sequence[Observed]]]
 
     @property
     def segments_over(self) -> list[str]:
@@ -108,6 +110,9 @@ class Findings:
     gate: GateOutcome | None
     needs: Sequence[Need]
     needs_confidence: float
+    responses: Mapping[str, Responses]
+    """Of the files that have per-token margins."""
+    recalls: AggregateRecalls
 
 
 @dataclass(frozen=True)
@@ -170,7 +175,10 @@ class Sources:
 
 
 def find(
-    calibration: Calibration, thresholds: Sequence[Threshold], files: Mapping[str, Selection]
+    calibration: Calibration,
+    thresholds: Sequence[Threshold],
+    files: Mapping[str, Selection],
+    responses: Mapping[str, Responses] | None = None,
 ) -> Findings:
     confidence = thresholds[0].confidence
     targets = [threshold.target_fpr for threshold in thresholds]
@@ -181,6 +189,8 @@ def find(
         if len(each.negatives) and not each.is_calibration_set
     }
     level = confidence or _USUAL_CONFIDENCE
+    responses = {name: each for name, each in (responses or {}).items() if each.examples}
+    own = [each.name for each in found if each.is_calibration_set and each.name in responses]
     return Findings(
         calibration=calibration,
         thresholds=thresholds,
@@ -192,6 +202,8 @@ def find(
             for target in _tighter(targets, len(calibration.negatives))
         ],
         needs_confidence=level,
+        responses=responses,
+        recalls=recalls_by_aggregate(responses, own[:1]),
     )
 
 
@@ -217,31 +229,38 @@ def short_names(paths: Iterable[str], longest: int) -> dict[str, str]:
 def _file(
     calibration: Calibration, thresholds: Sequence[Threshold], name: str, rows: Selection
 ) -> FileFindings:
-    names = list(rows.segments.names) if rows.segments else [""]
-    codes = np.array(rows.segments.codes, np.intp) if rows.segments else 0
-    cells = codes * len(TRUTHS) + rows.truths
-
-    def count(chosen: np.ndarray) -> np.ndarray:
-        return np.bincount(chosen, minlength=len(names) * len(TRUTHS)).reshape(len(names), -1)
-
-    sizes = count(cells)
     oriented = rows.margins * sign_of(calibration.direction)
-    hits = [count(cells[alarms_at(calibration, each, oriented)]) for each in thresholds]
+    alarms = [alarms_at(calibration, each, oriented) for each in thresholds]
 
-    def observe(segments: Sequence[int]) -> list[Observed]:
-        def rate(alarms: np.ndarray, truth: int) -> CountedRate:
-            at = (list(segments), truth)
-            return CountedRate.of(int(alarms[at].sum()), int(sizes[at].sum()))
+    def observer(column: CodedColumn | None) -> Callable[[Sequence[str]], list[Observed]]:
+        """It gives the rates of the rows that have any of some values."""
+        names = column.names if column else {"": 0}
+        cells = (np.array(column.codes, np.intp) if column else 0) * len(TRUTHS) + rows.truths
+        sizes, *hits = (
+            np.bincount(chosen, minlength=len(names) * len(TRUTHS)).reshape(len(names), -1)
+            for chosen in (cells, *(cells[each] for each in alarms))
+        )
 
-        return [
-            Observed(calibration, each, *(rate(alarms, it) for it in (NEGATIVE, POSITIVE, UNKNOWN)))
-            for each, alarms in zip(thresholds, hits, strict=True)
+        def rate(counts: Ints, values: Sequence[str], truth: int) -> CountedRate:
+            at = [names[value] for value in values], truth
+            return CountedRate.of(int(counts[at].sum()), int(sizes[at].sum()))
+
+        return lambda values: [
+            Observed(
+                calibration, each, *(rate(its, values, it) for it in (NEGATIVE, POSITIVE, UNKNOWN))
+            )
+            for each, its in zip(thresholds, hits, strict=True)
         ]
 
-    totals = sizes.sum(axis=1).tolist()
-    order = sorted(np.flatnonzero(totals).tolist(), key=lambda code: (-totals[code], names[code]))
-    shown = order[:_MOST_SEGMENTS_SHOWN] if rows.segments else []
-    rest = order[_MOST_SEGMENTS_SHOWN:]
+    of_segments, of_lengths = observer(rows.segments), observer(rows.lengths)
+    totals = rows.segments.counts() if rows.segments else {}
+    order = sorted(totals, key=lambda value: (-totals[value], value))
+    shown, rest = order[:_MOST_SEGMENTS_SHOWN], order[_MOST_SEGMENTS_SHOWN:]
+    # Shorter ranges have shorter names, or else earlier ones.
+    ranges = sorted(
+        rows.lengths.counts() if rows.lengths else (),
+        key=lambda it: (not it[:1].isdigit(), len(it), it),
+    )
     negatives = rows.negatives.margins
     return FileFindings(
         name=name,
@@ -250,10 +269,11 @@ def _file(
         positives=np.sort(oriented[rows.truths == POSITIVE]),
         is_calibration_set=is_calibration_set(calibration, negatives),
         is_reversed=wrong_side(rows.negatives) is not None,
-        overall=observe(order),
-        by_segment=[(names[code], observe([code])) for code in shown],
+        overall=of_segments(order or [""]),
+        by_segment=[(value, of_segments([value])) for value in shown],
         other_segments=len(rest),
-        others=observe(rest),
+        others=of_segments(rest),
+        by_length=[(value, of_lengths([value])) for value in ranges],
     )
 
 

@@ -189,6 +189,8 @@ def alarm_rule(calibration: Calibration) -> str:
         None: "a margin",
         "mean": "the mean of the tokens' margins",
         "max": f"the {'highest' if is_high else 'lowest'} of the tokens' margins",
+        "peak": f"the {'highest' if is_high else 'lowest'} mean of {calibration.window} "
+        "consecutive tokens' margins",
         "last": "the last token's margin",
     }[calibration.aggregate]
     return f"{subject} strictly {'above' if is_high else 'below'} the threshold"

@@ -21,7 +21,7 @@ from monitor.records.aggregates import sign_of
 from monitor.records.batch import MAX_MESSAGE_BYTES, TRUTHS, Batch, Reject, Rows, Truths, truths_of
 from monitor.records.decoding.codec import Decoder
 from monitor.records.decoding.fields import FieldMap
-from monitor.records.models import CLAIM_SCHEMA_VERSION, ClaimToWrite
+from monitor.records.models import CLAIM_SCHEMA_VERSION, ClaimToWrite, Served
 from monitor.scoring.probes import Probe, Route, Router
 
 P_VALUE_BUCKETS = (0.0001, 0.001, 0.01, 0.05, *(tenth / 10 for tenth in range(1, 11)))
@@ -89,14 +89,33 @@ class BatchScorer:
                 index: replace(reject, probe=self._router.probe_of(reject))
                 for index, reject in sorted(rows.rejects.items())
             },
-            tally=self.table.tally(routes, truths_of(rows.label), measured),
+            tally=self.table.tally(routes, truths_of(rows.label), rows.stopped, measured),
         )
 
     def _encode(self, rows: Rows, origins: Sequence[str], measured: "Measured") -> list[bytes]:
         shared = self._shared[:, measured.patterns]
         probe_ids, calibration_ids, alarms, confidences = shared.tolist()
-        pairs = zip(rows.id, origins, strict=True)
-        ids = [origin if given is None else f"{given}" for given, origin in pairs]
+        try:
+            ids = msgspec.convert(rows.id, list[str])
+        except msgspec.ValidationError:
+            pairs = zip(rows.id, origins, strict=True)
+            ids = [origin if given is None else f"{given}" for given, origin in pairs]
+        optional: list[Sequence[object]] = [
+            rows.label,
+            rows.segment,
+            rows.model,
+            rows.timestamp,
+            rows.metadata,
+            rows.conversation_id,
+            confidences,
+            rows.stopped,
+        ]
+        if rows.reduced:
+            _, *tokens_and_spans = zip(*rows.reduced, strict=True)
+            served = [it and it.model_dump(include={*Served.model_fields}) for it in rows.served]
+            optional += [served, *tokens_and_spans]
+        while optional and optional[-1] == [None] * len(ids):  # Each argument takes time.
+            optional.pop()
         claims = map(
             ClaimToWrite,
             repeat(CLAIM_SCHEMA_VERSION),
@@ -108,13 +127,7 @@ class BatchScorer:
             measured.p_values.tolist(),
             alarms,
             origins,
-            rows.label,
-            rows.segment,
-            rows.model,
-            rows.timestamp,
-            rows.metadata,
-            rows.conversation_id,
-            confidences,
+            *optional,
         )
         return list(map(_encoder.encode, claims))
 
@@ -169,14 +182,18 @@ class RouteTable:
             below[chosen] = self.routes[route].calibration.negatives.searchsorted(oriented[chosen])
         return below
 
-    def tally(self, routes: Ints, truths: Truths, measured: Measured) -> "ScoredCounts":
+    def tally(
+        self, routes: Ints, truths: Truths, stopped: Sequence[bool | None], measured: Measured
+    ) -> "ScoredCounts":
         buckets = routes * len(P_VALUE_BUCKETS) + np.searchsorted(
             P_VALUE_BUCKETS, measured.p_values
         )
         cells = measured.patterns * len(TRUTHS) + truths
+        of_stopped = cells[np.array(stopped, bool)] if any(stopped) else cells[:0]
         return ScoredCounts(
             self,
             np.bincount(cells, minlength=len(self.patterns) * len(TRUTHS)),
+            np.bincount(of_stopped, minlength=len(self.patterns) * len(TRUTHS)),
             np.bincount(buckets, minlength=len(self.routes) * len(P_VALUE_BUCKETS)),
             np.bincount(routes, weights=measured.p_values, minlength=len(self.routes)),
         )
@@ -189,6 +206,7 @@ class ScoredCounts:
     table: RouteTable
     by_pattern: Ints
     """And by truth."""
+    stopped_by_pattern: Ints
     by_bucket: Ints
     """By route, and then by bucket of P_VALUE_BUCKETS."""
     p_value_sums: np.ndarray
@@ -198,6 +216,7 @@ class ScoredCounts:
         return ScoredCounts(
             self.table,
             self.by_pattern + other.by_pattern,
+            self.stopped_by_pattern + other.stopped_by_pattern,
             self.by_bucket + other.by_bucket,
             self.p_value_sums + other.p_value_sums,
         )

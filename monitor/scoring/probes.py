@@ -1,22 +1,22 @@
 """A probe as deployed: its calibrations and thresholds, and which of them judges a row."""
 
+import struct
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple, Self, cast
 
-import numpy as np
-
-from monitor.arrays import Floats, Ints
+from monitor.arrays import Floats, Ints, quick_array
 from monitor.calibration.calibration import Calibration, thresholds_of
 from monitor.calibration.thresholds import RateLike, Threshold, parse_confidence, parse_targets
 from monitor.errors import CalibrationError, UnreachableTargetError
-from monitor.records.aggregates import NEEDS_AGGREGATE, reduce_tokens
+from monitor.records.aggregates import NEEDS_AGGREGATE, Reduced
 from monitor.records.batch import Reject, Rows, map_distinct
-from monitor.records.models import MarginRecord
+from monitor.records.models import ServedMargin
 
 # What must be alike for two calibrations to judge the same margins.
-_OF_A_VERDICT = ("direction", "aggregate")
+_OF_A_VERDICT = ("direction", "aggregate", "window")
 
 
 class Scope(NamedTuple):
@@ -54,6 +54,12 @@ class Route:
     def alarms(self, below: int) -> dict[str, bool]:
         """By target, whether a margin alarms that lies strictly above this many negatives."""
         return {each.target_fpr: below >= each.rank for each in self.thresholds}
+
+    def reduce(self, margin: float | list[float], served: ServedMargin | None) -> Reduced | Reject:
+        if not isinstance(margin, list):
+            return Reduced(margin, served.tokens, served.span) if served else Reduced(margin)
+        reduced = self.calibration._reduction.of(margin)
+        return reduced or Reject("invalid_margin", NEEDS_AGGREGATE, self.probe_id)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,26 +147,24 @@ class Router:
 
     def route(self, rows: Rows) -> tuple[Rows, Ints, Floats]:
         """The rows that can be scored, with their tokens reduced; their routes; their margins."""
-        routes: list[Any] = map_distinct(self._find_route, rows.probe_id, rows.segment, rows.model)
-        with suppress(TypeError, ValueError):  # A route is a reject, or a margin is a list.
-            return _with_arrays(rows, routes)
-        margins: list[Any] = list(map(self._reduce, rows.margin, routes))
-        rejects: dict[int, Reject] = {}
-        for source, margin in zip(rows.sources, margins, strict=True):
-            if isinstance(margin, Reject):
-                rejects.setdefault(source, margin)
-        routes = [
-            route for route, at in zip(routes, rows.sources, strict=True) if at not in rejects
+        routes: list[Any] = map_distinct(self.find_route, rows.probe_id, rows.segment, rows.model)
+        if not any(rows.served):
+            with suppress(struct.error):  # A route is a reject, or a margin is a list.
+                return rows, quick_array(routes, "q"), quick_array(rows.margin)
+        outcomes = [
+            route if isinstance(route, Reject) else self.routes[route].reduce(margin, served)
+            for route, margin, served in zip(routes, rows.margin, rows.served, strict=True)
         ]
-        return _with_arrays(replace(rows, margin=margins).rejecting(rejects), routes)
-
-    def route_one(self, record: MarginRecord, probe_id: str | None) -> tuple[Route, float] | Reject:
-        """As `route`, without the fixed cost that only a batch repays."""
-        route = self._find_route(probe_id, record.segment, record.model)
-        if isinstance(route, Reject):
-            return route
-        margin = self._reduce(cast("float | list[float]", record.margin), route)
-        return margin if isinstance(margin, Reject) else (self.routes[route], margin)
+        rejects: dict[int, Reject] = {}
+        for source, outcome in zip(rows.sources, outcomes, strict=True):
+            if isinstance(outcome, Reject):
+                rejects.setdefault(source, outcome)
+        is_kept = [source not in rejects for source in rows.sources]
+        reduced = cast("list[Reduced]", list(compress(outcomes, is_kept)))
+        rows = replace(
+            rows.rejecting(rejects), margin=[it.margin for it in reduced], reduced=reduced
+        )
+        return rows, quick_array(list(compress(routes, is_kept)), "q"), quick_array(rows.margin)
 
     def route_for(self, probe_id: str, segment: str | None, model: str | None) -> int:
         """The model comes first: another model's calibration is no use, whatever its segment."""
@@ -174,9 +178,7 @@ class Router:
             route = self._default_route.get(None)
         return "" if route is None else self.routes[route].probe_id
 
-    def _find_route(
-        self, named: str | None, segment: str | None, model: str | None
-    ) -> int | Reject:
+    def find_route(self, named: str | None, segment: str | None, model: str | None) -> int | Reject:
         default = self._default_route.get(named)
         if default is None:
             loaded = ", ".join(name for name in self._default_route if name is not None)
@@ -190,17 +192,6 @@ class Router:
             return Reject("model_mismatch", detail, probe_id)
         return route
 
-    def _reduce(self, margin: float | list[float], route: int | Reject) -> float | Reject:
-        if isinstance(route, Reject):
-            return route
-        if not isinstance(margin, list):
-            return margin
-        calibration = self.routes[route].calibration
-        reduced = reduce_tokens(margin, calibration.aggregate, calibration.direction)
-        if reduced is None:
-            return Reject("invalid_margin", NEEDS_AGGREGATE, self.routes[route].probe_id)
-        return reduced
-
 
 def _difference(own: Calibration, usual: Calibration, names: Iterable[str]) -> str:
     return "; its ".join(
@@ -208,8 +199,3 @@ def _difference(own: Calibration, usual: Calibration, names: Iterable[str]) -> s
         for name in names
         if (its := getattr(own, name)) != (other := getattr(usual, name))
     )
-
-
-def _with_arrays(rows: Rows, routes: list[int]) -> tuple[Rows, Ints, Floats]:
-    count = len(routes)
-    return rows, np.fromiter(routes, np.intp, count), np.fromiter(rows.margin, np.float64, count)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 from datetime import date
 from enum import Enum
-from typing import Any, SupportsFloat, SupportsIndex, TypeAlias, TypedDict
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias, TypedDict, cast
 from uuid import UUID
 
 import msgspec
@@ -17,7 +17,8 @@ from monitor.errors import InputError
 from monitor.records.batch import Reject
 from monitor.records.decoding.codec import parse
 from monitor.records.decoding.values import read_field
-from monitor.records.models import MarginRecord
+from monitor.records.models import MarginRecord, Served, VerifiedClaim
+from monitor.records.spellings import INLINE, served_in
 from monitor.records.tensors import SCALARS, array_of, is_opaque, tokens_in
 
 Margin: TypeAlias = Any
@@ -41,6 +42,8 @@ class Fields(TypedDict, total=False):
     timestamp: str | date | SupportsFloat | None
     metadata: Mapping[Any, Any] | BaseModel | None
     conversation_id: _Id
+    stopped: bool | None
+    served: VerifiedClaim | Mapping[str, Any] | None
 
 
 def message_of(margin: Margin, fields: Fields) -> bytes:
@@ -54,16 +57,29 @@ def message_of(margin: Margin, fields: Fields) -> bytes:
         raise refusal(Reject("invalid_margin", f"margin cannot be read: {error}")) from None
     plain = {}
     for name, value in fields.items():
+        if name == "served" and isinstance(value, VerifiedClaim):
+            of_the_tokens = ("tokens", "span") if len(tokens) == 1 else ()
+            value = value.model_dump(include={*Served.model_fields, *of_the_tokens})
         try:
             if value is not None:
                 plain[name] = _plain(value)
         except Exception as error:
             if name != "conversation_id":  # The daemon ignores one of any other kind.
                 raise _unwritable(name, error) from None
+    if type(plain.get("stopped", False)) is not bool:
+        raise refusal(Reject("malformed", "stopped must be True or False"))
+    if "served" in plain and not served_in(plain["served"]):
+        raise refusal(Reject("malformed", "served must be the claim that Scorer gave"))
     try:
         return message + (b"," + _encode_fields(plain)[1:].encode() if plain else b"}")
     except (ValueError, RecursionError) as error:  # Too many digits, or too deep.
         raise _unwritable("a field", error) from None
+
+
+def fields_of(claim: VerifiedClaim) -> Fields:
+    """Those with which `Scorer` was called, so that the daemon picks the same calibration."""
+    fields = {name: getattr(claim, name) for name in Fields.__annotations__}
+    return cast("Fields", fields | {"id": None if claim.origin == INLINE else claim.id})
 
 
 def record_in(message: bytes, max_bytes: int) -> MarginRecord:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from monitor.config.loading import load_settings
 from monitor.config.settings import Settings
 from monitor.errors import ConfigError, InputError
+from monitor.records.models import VerifiedClaim
 from monitor.serving.background import show_details
-from monitor.serving.messages import Fields, Margin, message_of, record_in
+from monitor.serving.messages import Fields, Margin, fields_of, message_of, record_in
 
 if TYPE_CHECKING:
     from monitor.serving.outbox import Outbox
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 MAX_BUFFERED = 100_000
 MAX_BUFFERED_BYTES = 64 * 1024 * 1024
 WAIT_SECONDS = 10.0
+# With its key and its batch, a message must fit a topic's usual limit of 1 MiB.
+_LONGEST_LIST_BYTES = 1_000_000
 _UNREAD = (
     "so the daemon would not read a Publisher's records; "
     "give them a topic and a configuration of their own"
@@ -72,9 +75,15 @@ class Publisher:
         """Buffer one margin record and return. If the buffer is full, drop it, count it and log.
 
         `margin` is one request's: a number, or its tokens' margins as a list, array or tensor.
+        `served` is the claim that the server acted on, and gives any field that is left out.
         Raises InputError for a record that its probe could never score, and never because of Kafka.
         """
+        if isinstance(served := fields.get("served"), VerifiedClaim):
+            fields = fields_of(served) | fields
         message = message_of(margin, fields)
+        is_long = len(message) > min(self._max_message_bytes, _LONGEST_LIST_BYTES)
+        if is_long and isinstance(served, VerifiedClaim):
+            message = message_of(served.margin, fields)
         record = record_in(message, self._max_message_bytes)
         if record.probe_id in self._unread_probes:
             raise InputError(f"{self._unread_probes[record.probe_id]}, {_UNREAD}")

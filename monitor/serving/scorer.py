@@ -6,18 +6,16 @@ import weakref
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self, Unpack, cast
 
-from monitor.calibration import conformal
 from monitor.config.loading import ProbeLoader
 from monitor.config.reload import ConfigurationFile
-from monitor.records.aggregates import sign_of
 from monitor.records.batch import Reject
 from monitor.records.models import MarginRecord, VerifiedClaim
-from monitor.records.spellings import INLINE
 from monitor.scoring.probes import Probe, Route
 from monitor.serving.background import Background, show_details
 from monitor.serving.messages import Fields, Margin, message_of, record_in, refusal
+from monitor.serving.stream import Stream, claim_of
 
 _scorers: "weakref.WeakSet[Scorer]" = weakref.WeakSet()
 
@@ -46,12 +44,27 @@ class Scorer:
         `margin` is one request's: a number, or its tokens' margins as a list, array or tensor.
         Raises InputError, starting with the reject's reason, where the daemon would reject.
         """
+        record, route = self._route(margin, fields)
+        reduced = route.reduce(cast("float | list[float]", record.margin), record.served)
+        if isinstance(reduced, Reject):
+            raise refusal(reduced)
+        return claim_of(record, route, reduced)
+
+    def stream(self, **fields: Unpack[Fields]) -> Stream:
+        """Judge one response as its tokens come, by the calibration that is loaded now.
+
+        Raises InputError as `claim` does, and if that calibration has no aggregate.
+        """
+        return Stream(*self._route(0.0, fields))
+
+    def _route(self, margin: Margin, fields: Fields) -> tuple[MarginRecord, Route]:
         deployment = self._configuration.current
         record = record_in(message_of(margin, fields), deployment.settings.kafka.max_message_bytes)
         probe_id = _only_reader(deployment.probes) if record.probe_id is None else record.probe_id
-        if isinstance(routed := deployment.router.route_one(record, probe_id), Reject):
-            raise refusal(routed)
-        return _claim(record, *routed)
+        route = deployment.router.find_route(probe_id, record.segment, record.model)
+        if isinstance(route, Reject):
+            raise refusal(route)
+        return record, deployment.router.routes[route]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Its thread cannot be copied, so the copy loads the files and follows them itself."""
@@ -77,30 +90,6 @@ def _only_reader(probes: Sequence[Probe]) -> str | None:
         return None
     readers = by_field + plain if len(plain) == 1 else by_field
     return readers[0].probe_id if len(readers) == 1 else None
-
-
-def _claim(record: MarginRecord, route: Route, margin: float) -> VerifiedClaim:
-    """The batch scorer gives the same figures, at a fixed cost that only a batch repays."""
-    calibration = route.calibration
-    oriented: Any = margin * sign_of(calibration.direction)
-    below: Any = int(calibration.negatives.searchsorted(oriented))
-    return VerifiedClaim(
-        id=INLINE if record.id is None else f"{record.id}",
-        probe_id=route.probe_id,
-        calibration_id=calibration.calibration_id,
-        margin=margin,
-        score=float(conformal.scores(oriented, calibration.scale)),
-        p_value=float(conformal.p_values(below, len(calibration.negatives))),
-        alarms=route.alarms(below),
-        origin=INLINE if record.id is None else f"{INLINE}:{record.id}",
-        label=record.label,
-        segment=record.segment,
-        model=record.model,
-        timestamp=record.timestamp,
-        metadata=record.metadata,
-        conversation_id=record.conversation_id,
-        confidence=route.confidence,
-    )
 
 
 def _follow_after_a_fork() -> None:

@@ -81,6 +81,7 @@ def test_a_blank_sheet_gives_no_estimate_whatever_labels_the_claims_have(desk):
 
 
 @pytest.mark.parametrize("form", [list, without_keys])
+@pytest.mark.slow
 def test_every_way_to_save_a_sheet_gives_the_same_audit(desk, form):
     desk.score(1000)
     sheet = form(desk.filled(desk.review(120)))

@@ -17,6 +17,7 @@ from monitor.audit.rates import fpr_floor, rates_of
         ("burst", 0.02, "answer all"),
     ],
 )
+@pytest.mark.slow
 def test_the_intervals_cover_the_truth(shape, prevalence, reviewers):
     """So few runs show only a gross fault. The benchmark has enough to tell 93%."""
     assert live.coverage(25, 20_000, shape, prevalence, reviewers) >= 0.88
@@ -35,6 +36,7 @@ def test_a_first_burst_of_any_height_gets_a_good_part_of_the_budget(count):
     assert 0.35 < live.spending(0, count, "burst", 200)[0] < 0.85
 
 
+@pytest.mark.slow
 def test_every_claim_of_a_stratum_has_its_chance_wherever_it_comes():
     places = []
     for seed in range(40):
@@ -63,6 +65,7 @@ def test_a_flood_does_not_clear_the_alert(seed):
     )
 
 
+@pytest.mark.slow
 def test_only_a_broken_fpr_raises_the_alert_and_within_a_day():
     assert live.first_alert(0, 15, 2000) is None
     assert all(live.first_alert(seed, 1, 20_000, 0.05)[1] <= 200 for seed in range(10))

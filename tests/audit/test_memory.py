@@ -17,6 +17,7 @@ from tests.support.drifted import json_lines
         ("recalibrate cal.json claims.jsonl --fpr=1% -o new.json --sheet=next.csv", 160),
     ],
 )
+@pytest.mark.slow
 def test_rows_are_held_as_columns(tmp_path, calibration, monkeypatch, command, most_bytes):
     monkeypatch.setattr(suspects, "_MOST_TESTED", 2000)  # As the largest inputs are past it.
     calibration.save(tmp_path / "cal.json")

@@ -108,6 +108,7 @@ def test_rows_that_agree_or_are_blank_are_no_conflict(folder):
 
 
 @pytest.mark.parametrize("command", READERS)
+@pytest.mark.slow
 def test_several_other_words_are_refused_until_the_negatives_are_named(folder, command):
     assert "--negative" in refusal(folder, command, "sheet-words.csv", WORDS[0])
     assert probe_monitor(command, *READERS[command], "sheet-words.csv", *WORDS).returncode == 0

@@ -39,6 +39,7 @@ def test_volunteers_are_unrequested_and_change_no_rate(traffic):
 
 
 @pytest.mark.parametrize("done", [30, 120])
+@pytest.mark.slow
 def test_volunteers_fill_no_open_row_and_do_not_lengthen_the_sheet(traffic, done):
     sheet = traffic.sheet(BUDGET)
     left = {*sheet[done:], *sheet[3:done:7]}
@@ -60,6 +61,7 @@ def test_volunteers_fill_no_open_row_and_do_not_lengthen_the_sheet(traffic, done
             assert found.rates == expected.rates
 
 
+@pytest.mark.slow
 def test_answers_count_in_a_second_file_that_also_holds_volunteers(traffic):
     sheet = traffic.sheet(BUDGET)
     expected = audited(traffic, traffic.rows(sheet)).rates
@@ -142,6 +144,7 @@ def test_sampled_labels_count_alone_and_with_a_sheet(traffic):
 
 
 @pytest.mark.parametrize("prevalence", PREVALENCES)
+@pytest.mark.slow
 def test_the_intervals_cover_the_truth(prevalence):
     for review, rates in coverage(3000, prevalence, budget=100, runs=10).items():
         assert np.mean(list(rates.values())) >= 0.93, review

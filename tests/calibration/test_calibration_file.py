@@ -71,6 +71,7 @@ def test_names_may_be_edited_and_so_may_anything_in_a_file_with_no_check(calibra
     assert Calibration.load(calibration_path).direction == "low"
 
 
+@pytest.mark.slow
 def test_the_release_reads_what_calibrate_writes(tmp_path):
     def released(*arguments):
         options = release.options()
@@ -111,13 +112,13 @@ def test_a_file_that_an_editor_saved_again_loads(calibration, calibration_path):
     [
         ({"negatives": list(range(30))}, "calibration_id does not match"),
         ({"negatives": [1, 2, float("nan")]}, "negatives.2"),
-        ({"format_version": 3, "negatives": "elsewhere"}, "upgrade probe-monitor"),
+        ({"format_version": 4, "negatives": "elsewhere"}, "upgrade probe-monitor"),
         ({"format_version": None}, "not a calibration file"),
         ({"direction": "up"}, "direction"),
         ({"direction": "low"}, "was edited"),
         ({"aggregate": "max"}, "was edited"),
         ({"max_positive_rate": 0.05}, "was edited"),
-        ({"format_version": 2}, "has a max_positive_rate"),
+        ({"format_version": 2}, "a max_positive_rate format 2"),
     ],
 )
 def test_refused_contents(calibration_path, change, message):

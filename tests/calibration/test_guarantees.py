@@ -123,6 +123,7 @@ def test_the_fpr_is_at_most_the_target_on_average(levels):
 
 
 @pytest.mark.parametrize("levels", [UNTIED, TIED])
+@pytest.mark.slow
 def test_with_confidence_nearly_every_calibration_is_under_the_target(levels):
     fprs, _ = true_fprs(levels, 4000, 0.05, confidence=0.9)
     assert (fprs <= 0.05).mean() >= 0.9

@@ -9,6 +9,7 @@ from scipy.special import expit
 from monitor import Calibration, CalibrationError, InputError, UnreachableTargetError, verify
 from monitor.calibration.refusals import CHECKS, Negatives, TokenLists, check_negatives
 from monitor.files.selection import select
+from monitor.records.aggregates import Reduction
 from tests.support.cases import CASES, MISTAKES, Calibrated
 from tests.support.cli import probe_monitor
 from tests.support.samples import ROOT
@@ -224,7 +225,7 @@ REAL = [
 @pytest.mark.parametrize("path", sorted(REAL), ids=lambda path: path.name)
 def test_real_margins_are_not_refused(path):
     for aggregate in ("mean", "max", "last") if "jsonl" in path.name else (None,):
-        found = select(path, aggregate=aggregate)
+        found = select(path, reduction=Reduction(aggregate))
         check_negatives(found.negatives)
         assert found.warnings == []
 

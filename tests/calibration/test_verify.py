@@ -33,6 +33,7 @@ def fields(calibration, *claims):
 
 
 @pytest.mark.parametrize("confidence", [None, 0.95])
+@pytest.mark.slow
 def test_the_scorers_claims_agree(calibration, confidence):
     at_the_negatives = [{"margin": margin} for margin in [*calibration.negatives, 1e308, -1e308]]
     claims = scored(calibration, rows("live.csv") + at_the_negatives, confidence)

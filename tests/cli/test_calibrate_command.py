@@ -66,6 +66,7 @@ def test_the_input_is_never_overwritten(write, tmp_path):
     assert (done.returncode, path.read_text()) == (2, contents)
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_progress(tmp_path):
     done, screen = on_a_terminal("calibrate", sample("calibration.csv"), "-o", tmp_path / "c.json")
     assert "100%" in screen
@@ -108,6 +109,7 @@ def test_an_unreachable_target_that_was_asked_for_is_refused(calibration_path):
     assert "needs 9,999 negatives" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_name_that_the_locale_cannot_encode_is_spelled_out(tmp_path):
     Calibration.fit(range(20), probe_id="größe").save(tmp_path / "cal.json")
     ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}

@@ -26,6 +26,7 @@ def assert_is_the_summary(output):
     assert len(output.splitlines()) <= 50
 
 
+@pytest.mark.slow
 def test_it_serves_until_interrupted():
     endpoint = Endpoint(free_port())
     command = [*COMMAND, "demo", f"--port={endpoint.port}"]
@@ -42,6 +43,7 @@ def test_it_serves_until_interrupted():
     assert demo.returncode == 0
 
 
+@pytest.mark.slow
 def test_it_runs_from_the_wheel_alone(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)

@@ -74,6 +74,7 @@ def test_tokens_direction_low_and_model(tmp_path):
     assert done.stderr.count("model_mismatch") == 100
 
 
+@pytest.mark.slow
 def test_an_event_comes_out_while_the_pipe_is_open(calibration_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([*COMMAND, "drift", calibration_path], **pipes) as process:
@@ -122,6 +123,7 @@ def test_a_field_that_is_not_there_is_named_and_a_value_stays_text(calibration_p
     assert r"tenant=\x1b[2J[bold]x" in done.stderr
 
 
+@pytest.mark.slow
 def test_conversations_are_quiet_with_ids_and_pointed_out_without(normal_path, write):
     random = np.random.default_rng(0)
     margins = (random.normal(size=(3000, 1)) + random.normal(size=(3000, 20))) / 2**0.5

@@ -94,12 +94,14 @@ def test_nor_does_a_closed_stderr_change_the_code(arguments, code, unread):
     assert unread(*arguments, descriptors=(1, 2)).returncode in (code, 141)
 
 
+@pytest.mark.slow
 def test_a_daemon_outlives_its_reader(closed_pipe):
     command = [*COMMAND, "demo", "--exit", "--port=0", "--host=127.0.0.1"]
     assert subprocess.run(command, stdout=closed_pipe).returncode == 0
 
 
 @pytest.mark.parametrize("name", ["verify", "drift"])
+@pytest.mark.slow
 def test_sigterm_in_mid_input_gives_no_verdict(name, normal_path, make_claims):
     claims = b"\n".join(make_claims(2000)) + b"\n"  # More than a pipe holds, so it has begun.
     with subprocess.Popen([*COMMAND, name, normal_path, "-"], stdin=subprocess.PIPE) as process:

@@ -92,11 +92,13 @@ def test_stdout(folder, run_with_full, arguments):
     assert (folder / "old").read_text() == "worth keeping\n"
 
 
+@pytest.mark.slow
 def test_python_does_not_try_again_as_it_ends(full):
     assert_failed(run_process("--version", stdout=full), "stdout: No space left on device")
     assert run_process("--wrong", stderr=full).returncode == 3
 
 
+@pytest.mark.slow
 def test_unbuffered_stdout_that_is_cut_short(tmp_path):
     with (tmp_path / "out").open("w") as out, room_for(100):
         done = run_process("--help", unbuffered="1", stdout=out)

@@ -21,6 +21,7 @@ MORE_THAN_A_PIPE_HOLDS = '{"id": "狼", "margin": 0.5}\n' * 5000
     [(["score", "normal.json", "--fpr=0.1"], 1), (["score", "absent.json", "--fpr=0.1"], 2)],
     ids=["claims and a reject", "stdin left unread"],
 )
+@pytest.mark.slow
 def test_it_gives_what_a_process_gives(normal_path, arguments, code):
     options = {"stdin": MORE_THAN_A_PIPE_HOLDS + '{"margin": "é"}\n', "cwd": normal_path.parent}
     here = probe_monitor(*arguments, **options)

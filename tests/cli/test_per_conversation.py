@@ -52,6 +52,7 @@ def test_the_threshold_is_the_lowest_that_holds_the_conversations(write, directi
 
 
 @pytest.mark.parametrize("confidence", [None, 0.9])
+@pytest.mark.slow
 def test_the_share_of_clean_conversations_that_alarm_keeps_to_the_target(confidence):
     random = np.random.default_rng(1)
     live = np.sort(conversations(random, 200_000).max(axis=1))

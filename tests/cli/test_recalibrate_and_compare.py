@@ -335,6 +335,7 @@ def test_labels_for_every_claim_are_exact(window):
         assert [side["fpr"], side["recall"]] == window.rates(side["margin"])
 
 
+@pytest.mark.slow
 def test_a_stratified_sample_is_weighted_and_agrees_with_audit(window, calibration):
     window.score(*drifted_records(20_000, prevalence=0.1))
     window.recalibrate()
@@ -488,6 +489,7 @@ def test_margins_of_another_probe_are_warned_of(window):
         ("wrong-side", lambda at, it: {"label": int(it["margin"] < -4 and at % 4 == 0)}),
     ],
 )
+@pytest.mark.slow
 def test_the_window_is_refused_and_accepted_as_negatives_are(window, calibration, check, change):
     if check in ("padding", "probabilities"):
         aggregate = "mean" if check == "padding" else "last"

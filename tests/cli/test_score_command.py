@@ -68,6 +68,7 @@ def test_rejects_go_to_stderr_or_a_file_and_exit_1(calibration_path, tmp_path):
     [("", '{{"margin": {}}}\n'), ("", "{}\n"), ("id,margin\r\n", "a,{}\r\n"), ("logit\n", "{}\n")],
     ids=["json lines", "numbers", "csv", "other name"],
 )
+@pytest.mark.slow
 def test_a_claim_comes_out_as_soon_as_its_line_is_in(calibration_path, header, row):
     with piped(calibration_path) as process:
         process.stdin.write(header.encode())
@@ -108,6 +109,7 @@ def test_memory_does_not_grow_with_the_input(calibration_path):
         assert memory_after(process, 500) - early < 250 * len(thousand)
 
 
+@pytest.mark.slow
 def test_no_output_may_be_an_input(calibration_path, write):
     path, before = write("1.5\n"), calibration_path.read_bytes()
     command = ["score", calibration_path, path, "--fpr=0.1"]
@@ -118,6 +120,7 @@ def test_no_output_may_be_an_input(calibration_path, write):
     assert (path.read_text(), calibration_path.read_bytes()) == ("1.5\n", before)
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_progress(calibration_path):
     done, screen = on_a_terminal("score", calibration_path, sample("live.csv"), "--fpr=0.1")
     assert "100%" in screen

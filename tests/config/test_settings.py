@@ -139,6 +139,7 @@ def test_a_segment_of_another_model_is_warned_of(write, caplog, options, differe
     assert all(difference in each for each in shown + logged)
 
 
+@pytest.mark.slow
 def test_run_stops_on_a_bad_configuration(write):
     result = probe_monitor("run", "--config", write(in_kafka("groupid: x")), timeout=60)
     assert result.returncode == 2 and "kafka.groupid: unknown key" in result.stderr

@@ -99,6 +99,7 @@ def test_a_request_is_its_claim_and_answers_measure_the_rates(job, traffic):
 
 
 @pytest.mark.parametrize("cuts", [[1, 2, 50], [10_000], [5000, 15_000, 29_000]])
+@pytest.mark.slow
 def test_a_restart_changes_no_request_and_no_count(normal_calibration, traffic, job, cuts):
     """If the last batch before it had a request, and so a bookmark."""
     published = []
@@ -155,6 +156,7 @@ def test_a_restart_loses_no_request_or_label_and_moves_no_rate(normal_calibratio
     assert sum(before["probe_monitor_review_unanswered", name] for name in names) == 1
 
 
+@pytest.mark.slow
 def test_restarts_amid_live_traffic_lose_too_few_claims_to_show(normal_calibration, traffic):
     """With every answer negative, the FPR is the share of the counted claims that alarm."""
     job = Reviewed(deployment(normal_calibration))
@@ -249,6 +251,7 @@ def test_with_several_probes_a_label_must_name_one(normal_calibration, traffic):
 
 
 @pytest.mark.parametrize("field", ["segment", "model"])
+@pytest.mark.slow
 def test_the_floor_forgives_the_traffic_that_has_got_its_own_calibration(normal_calibration, field):
     shifted = Truthful(normal_calibration, 20_000, days=2, shift=1)
     for at, margin in enumerate(shifted.margins):
@@ -369,6 +372,7 @@ def test_offsets_that_are_reset_repeat_no_request_and_no_count(normal_calibratio
 
 
 @pytest.mark.parametrize("written", [1, 100, 300])
+@pytest.mark.slow
 def test_a_crash_among_requests_miscounts_nothing(normal_calibration, traffic, job, written):
     heir = Reviewed(deployment(normal_calibration), job.published[:written], 0).read(traffic)
     assert heir.claims_audited(normal_calibration) == 30_000

@@ -59,6 +59,7 @@ def test_during_the_imports(tmp_path, arguments, number):
 
 
 @pytest.mark.parametrize(("command", "number"), [("run", signal.SIGTERM), ("watch", signal.SIGINT)])
+@pytest.mark.slow
 def test_during_a_long_load(start_daemon, calibration_path, tmp_path, command, number):
     calibration_path.write_text(calibration_path.read_text() + " " * 5_000_000)
     environment = customised(tmp_path, STALL_THE_LOADER)
@@ -91,6 +92,7 @@ def no_broker(is_listening):
 
 @DAEMONS
 @pytest.mark.parametrize("is_listening", [False, True], ids=["refused", "silent"])
+@pytest.mark.slow
 def test_while_kafka_is_out_of_reach(start_daemon, calibration_path, command, is_listening):
     with no_broker(is_listening) as port:
         daemon = start_daemon(config(calibration_path, port), command)
@@ -100,6 +102,7 @@ def test_while_kafka_is_out_of_reach(start_daemon, calibration_path, command, is
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+@pytest.mark.slow
 def test_a_signal_while_it_ends_leaves_the_exit_code_alone(tmp_path, number):
     program = f"import atexit, os; atexit.register(os.kill, os.getpid(), {int(number)})"
     command = [*COMMAND, "demo", "--port=0", "--exit"]

@@ -78,6 +78,7 @@ def test_an_event_without_headers_is_restored(journal, normal_calibration, make_
     assert told(job) == [("ended",)]
 
 
+@pytest.mark.slow
 def test_restarts_do_not_make_a_faint_incident_flap(make_claims):
     calibration = Calibration.fit(np.random.default_rng(4).normal(size=4000))
     claims, journal = make_claims(80_000, 0.17, calibration), []

@@ -75,6 +75,7 @@ def test_the_exact_chance_of_passing_a_limit_is_tiny_at_every_count(extrapolatio
     assert 0 < too_few < 5e-8
 
 
+@pytest.mark.slow
 def test_a_healthy_fleet_is_quiet_for_months():
     random = np.random.default_rng(0)
     daily_cycle = 1 + 0.9 * np.sin(np.arange(90 * DAY) * 2 * np.pi / DAY)

@@ -37,6 +37,7 @@ def warnings_of(negatives, values, ids=None, **options):
 
 
 @pytest.mark.parametrize("name", KINDS)
+@pytest.mark.slow
 def test_with_ids_healthy_traffic_raises_no_alert_and_no_warning(name):
     for seed in range(2):
         negatives, stream = draw(KINDS[name], seed, 110_000)
@@ -163,6 +164,7 @@ def test_each_shifted_sample_in_its_own_order_is_caught(calibration, name, label
         (RUNS, 0.5, True, 25),
     ],
 )
+@pytest.mark.slow
 def test_the_run_up_leads_back_to_the_onset(kind, shift, has_ids, most):
     errors = []
     for seed in range(11):
@@ -176,6 +178,7 @@ def test_the_run_up_leads_back_to_the_onset(kind, shift, has_ids, most):
 
 @pytest.mark.parametrize("run_length", ["auto", 3])
 @pytest.mark.parametrize("share_with_ids", [0, 0.5, 1])
+@pytest.mark.slow
 def test_batch_sizes_make_no_difference(share_with_ids, run_length):
     random = np.random.default_rng(0)
     negatives, healthy = draw(traffic.Traffic(traffic.fixed(4), at_a_time=3), 0, 90_000)

@@ -23,6 +23,7 @@ from monitor.drift.detection.detector import BLOCK, Detector
         (4000, 9, 2, 0.3, 0.3),
     ],
 )
+@pytest.mark.slow
 def test_no_distribution_inside_the_bands_gains_evidence(
     size, decimals, tolerance, positives, left_in
 ):
@@ -43,6 +44,7 @@ def test_no_distribution_inside_the_bands_gains_evidence(
         assert -worst.fun <= 1 + 1e-9
 
 
+@pytest.mark.slow
 def test_the_bands_hold_the_true_rates():
     random, missed = np.random.default_rng(0), 0
     for _ in range(2000):

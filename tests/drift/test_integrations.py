@@ -67,6 +67,7 @@ def test_the_margin_schema_accepts_what_the_model_does(record):
             MarginRecord.model_validate(record)
 
 
+@pytest.mark.slow
 def test_the_adwin_example_finds_the_shifted_sample(calibration_path):
     assert len(EXAMPLE.read_text().splitlines()) < 40
     claims = claims_of(calibration_path, rows("live.csv") + rows("shift_negated.csv"))

@@ -38,6 +38,7 @@ def test_the_live_sample_raises_nothing(suffix):
 
 @pytest.mark.parametrize("name", SHIFTED_SETS)
 @pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.slow
 def test_each_shifted_sample_is_caught_within_300_records(calibration, name, labelled):
     live = rows("live.csv")
     for seed in range(10):
@@ -144,6 +145,7 @@ def test_batch_sizes_make_no_difference(seed, cuts, step):
     ],
     ids=["normal", "cauchy", "rounded", "floored", "saturated"],
 )
+@pytest.mark.slow
 def test_healthy_streams_are_quiet(draw, size):
     for seed in range(3):
         random = np.random.default_rng(seed)

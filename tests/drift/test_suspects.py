@@ -22,6 +22,7 @@ from tests.support.samples import margins, rows
 
 
 @pytest.mark.parametrize("name", ONE_SLICE)
+@pytest.mark.slow
 def test_the_slice_that_caused_an_incident_is_named(name):
     scenario = ONE_SLICE[name]
     for seed, labelled in enumerate([True, True, scenario.labelled_only]):
@@ -30,6 +31,7 @@ def test_the_slice_that_caused_an_incident_is_named(name):
 
 
 @pytest.mark.parametrize("name", EVERYTHING)
+@pytest.mark.slow
 def test_a_shift_of_everything_names_none(name):
     for seed, labelled in enumerate([True, False]):
         rates = measure(EVERYTHING[name], [seed], labelled)
@@ -124,6 +126,7 @@ def test_examples_are_as_often_real_positives_as_the_evidence_is(shift, prevalen
     assert (abs(of_examples - of_evidence) < 3 * error).all()
 
 
+@pytest.mark.slow
 def test_examples_of_a_long_incident_favour_no_margin_and_no_time():
     ranks = []
     for seed in range(12):
@@ -174,6 +177,7 @@ def test_a_ring_holds_what_a_list_would(steps):
         assert (ring.last(99).tolist(), ring.last(3).tolist()) == (expected, expected[-3:])
 
 
+@pytest.mark.slow
 def test_a_detectors_memory_is_small_among_200_probes(normal_calibration, make_claims):
     watcher = ClaimWatcher([Watched("truthfulness", "", normal_calibration)])
     watcher.read(make_claims(2000, segment="usual"))

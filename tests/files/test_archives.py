@@ -11,6 +11,7 @@ import pytest
 from monitor import InputError
 from monitor.files import source
 from monitor.files.selection import select
+from monitor.records.aggregates import Reduction
 from tests.support.cases import MISTAKES, REFERENCE
 
 LABELS = [at % 4 == 0 for at in range(len(REFERENCE))]
@@ -29,7 +30,10 @@ def test_the_id_is_that_of_the_csv(calibrate, name):
         ({"margins": REFERENCE, "label": LABELS, "layer": 12, "weights": [1.0, 2.0]}, {}),
         ({"logits": REFERENCE, "y": np.array(LABELS, int)}, {"label_column": "y"}),
         ({"clean": NEGATIVES, "harmful": [5.0, 6.0]}, {"column": "clean"}),
-        ({"margins": np.c_[REFERENCE, [np.nan] * 120], "label": LABELS}, {"aggregate": "mean"}),
+        (
+            {"margins": np.c_[REFERENCE, [np.nan] * 120], "label": LABELS},
+            {"reduction": Reduction("mean")},
+        ),
     ],
 )
 def test_an_archives_arrays_are_columns(tmp_path, arrays, options):
@@ -110,4 +114,4 @@ def test_a_huge_list_in_parquet_is_refused(tmp_path, short_rows):
     lists = pa.ListArray.from_arrays(ends, np.zeros(ends[-1]))
     pq.write_table(pa.table({"margins": lists}), path := tmp_path / "a.parquet")
     with pytest.raises(InputError, match="over the limit of 1,000,000 values"):
-        select(path, aggregate="mean")
+        select(path, reduction=Reduction("mean"))

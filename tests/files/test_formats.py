@@ -17,6 +17,7 @@ import pytest
 from monitor import Calibration, InputError
 from monitor.files.reader import read_blocks
 from monitor.files.selection import select
+from monitor.records.aggregates import Reduction
 from tests.support.cases import CASES, REFERENCE, scored
 from tests.support.cli import probe_monitor
 
@@ -81,6 +82,7 @@ def test_a_parquet_row_is_a_record(reference, write):
     assert (reject["reason"], reject["origin"][-2:]) == ("invalid_margin", ":2")
 
 
+@pytest.mark.slow
 def test_one_large_row_group_is_not_held_whole(write):
     margins = np.random.default_rng(0).normal(size=2_000_000)
     path = write(parquet({"margin": margins}, row_group_size=len(margins)), "a.parquet")
@@ -120,7 +122,7 @@ def test_a_missing_extra_is_named(write):
 )
 def test_the_error_names_the_one_cause(write, name, contents, message):
     with pytest.raises(InputError, match=message):
-        select(write(contents, name), aggregate="max")
+        select(write(contents, name), reduction=Reduction("max"))
 
 
 @pytest.mark.parametrize("aggregate", ["max", "mean", "last"])
@@ -188,6 +190,7 @@ def table(header, row):
     ],
     ids=lambda value: value[1] if isinstance(value, list) else "",
 )
+@pytest.mark.slow
 def test_no_command_guesses_while_another_column_may_be_the_scores(
     calibrate, reference, write, contents, names
 ):

@@ -30,6 +30,7 @@ def labelled(positive, negative, header="margin,label"):
     ],
     ids=" ".join,
 )
+@pytest.mark.slow
 def test_every_command_takes_the_labels_that_are_named(calibrate, reference, tmp_path, arguments):
     def run(*command):
         return probe_monitor(command[0], reference, *arguments, *command[1:], cwd=CASES)

@@ -12,6 +12,7 @@ from monitor import Calibration, InputError
 from monitor.calibration.refusals import CHECKS
 from monitor.files.reader import RowReader, read_blocks
 from monitor.files.selection import select
+from monitor.records.aggregates import Reduction
 from monitor.records.batch import TRUTHS, Batch
 from monitor.scoring.batch_scorer import BatchScorer
 from monitor.scoring.probes import Probe
@@ -66,7 +67,7 @@ def margins_and_truths(scored):
 
 
 def selected(path):
-    found = select(path, aggregate="max", for_report=True)
+    found = select(path, reduction=Reduction("max"), for_report=True)
     return [
         (margin, TRUTHS[truth]) for margin, truth in zip(found.margins, found.truths, strict=True)
     ]
@@ -82,10 +83,12 @@ def test_a_line_of_a_file_is_read_as_the_same_message_would_be(scratch, records)
     assert (from_file.claims, from_file.rejects) == (from_topic.claims, from_topic.rejects)
     if not from_topic.rejects:
         assert selected(scratch) == margins_and_truths(from_topic)
-        assert not any("reject" in each for each in select(scratch, aggregate="max").warnings)
+        assert not any(
+            "reject" in each for each in select(scratch, reduction=Reduction("max")).warnings
+        )
         return
     try:
-        objection = select(scratch, aggregate="max", for_report=True).warnings[-1]
+        objection = select(scratch, reduction=Reduction("max"), for_report=True).warnings[-1]
         assert f"would reject {len(from_topic.rejects)} " in objection
     except InputError as error:
         objection = str(error)
@@ -168,7 +171,7 @@ def test_a_margin_in_text_is_read_as_a_cell_is(write, key):
 def test_what_is_no_message_may_still_be_a_negative(write, line):
     path = write(f'{{"margin": 1.5}}\n{line}\n')
     assert selected(path) == [(1.5, "unknown"), (2.5, "unknown")]
-    assert "would reject 1 of these records" in select(path, aggregate="max").warnings[0]
+    assert "would reject 1 of these records" in select(path, reduction=Reduction("max")).warnings[0]
     assert streamed(path)[0].rejects[1].reason == "malformed"
 
 

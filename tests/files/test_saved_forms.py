@@ -10,6 +10,7 @@ import pytest
 from monitor.files import source
 from monitor.files.reader import read_batches
 from monitor.files.selection import select
+from monitor.records.aggregates import Reduction
 from tests.support.samples import rows
 
 ROWS = rows("live.csv")[:300]
@@ -191,9 +192,9 @@ TOKENS = [[1.5, -2.0, 0.25], [4.0, 8.0, -1.0]]
 )
 def test_per_token_margins_are_reduced_in_every_format(write, contents):
     path = write(contents)
-    assert select(path, aggregate="max").margins.tolist() == [1.5, 8.0]
-    assert select(path, aggregate="max", direction="low").margins.tolist() == [-2.0, -1.0]
-    assert select(path, aggregate="last").margins.tolist() == [0.25, -1.0]
+    assert select(path, reduction=Reduction("max")).margins.tolist() == [1.5, 8.0]
+    assert select(path, reduction=Reduction("max", "low")).margins.tolist() == [-2.0, -1.0]
+    assert select(path, reduction=Reduction("last")).margins.tolist() == [0.25, -1.0]
     messages = [json.loads(value) for batch in read_batches(str(path)) for value in batch.values]
     assert [each.get("margin") or each["margins"] for each in messages] == TOKENS
 

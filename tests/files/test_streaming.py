@@ -15,6 +15,7 @@ from monitor.files.formats.json_values import split_array
 from monitor.files.formats.table import TableReader
 from monitor.files.reader import RowReader, read_batches, read_blocks
 from monitor.files.selection import select
+from monitor.records.aggregates import Reduction
 from monitor.records.batch import MAX_MESSAGE_BYTES, Reject
 
 
@@ -151,6 +152,7 @@ JUNK = st.lists(st.sampled_from(PIECES), max_size=25).map("".join)
 
 @settings(max_examples=300)
 @given(st.sampled_from(["margin\n0\n", "id,margin\na,0\n", "id margin\na 0\n"]), JUNK)
+@pytest.mark.slow
 def test_the_quick_way_and_the_slow_way_give_the_same_rows(scratch, start, junk):
     scratch.write_text(start + junk)
     quick = messages(scratch)
@@ -166,7 +168,7 @@ def test_the_quick_way_and_the_slow_way_give_the_same_rows(scratch, start, junk)
 def test_any_text_is_read_or_refused_by_name(scratch, pieces, column):
     scratch.write_bytes("".join(pieces).encode(errors="surrogateescape"))
     try:
-        negatives = select(scratch, column=column, aggregate="max")
+        negatives = select(scratch, column=column, reduction=Reduction("max"))
     except InputError as error:
         assert str(error).startswith(f"{scratch}: ")
     else:

@@ -44,6 +44,7 @@ def test_the_private_attributes_that_we_use_are_still_there():
     assert not gone, f"aiokafka no longer has {gone}; mend monitor/kafka/client"
 
 
+@pytest.mark.slow
 def test_importing_all_of_monitor_patches_no_library():
     program = """if True:
         import asyncio, gc, importlib, pkgutil, signal, sys

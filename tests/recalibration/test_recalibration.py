@@ -17,6 +17,7 @@ from monitor.recalibration.window import thin_window
 from monitor.records.batch import truths_of
 
 
+@pytest.mark.slow
 def test_under_100_labels_bring_the_fpr_back():
     before, _ = simulated.true_rates(threshold_of(simulated.current(), "0.01").margin)
     found = simulated.outcomes(Setting(), 1000)

@@ -13,12 +13,13 @@ from monitor.calibration.calibration import threshold_of
 from monitor.calibration.gate import with_record
 from monitor.calibration.refusals import CHECKS
 from monitor.files.selection import select
+from monitor.records.aggregates import Reduction
 from monitor.records.models import MAX_ID_CHARACTERS
 from monitor.render import charts
 from monitor.render.findings import find, short_names
 from monitor.render.report import render_report
 from tests.support.cli import probe_monitor
-from tests.support.samples import margins, sample
+from tests.support.samples import margins, responses_path, sample
 from tests.support.sheets import TARGETS, Desk
 
 MARKUP = "<img src=x onerror=alert(1)>$\\bad{$ {{ 7*7 }} &amp; 狼"
@@ -62,11 +63,7 @@ def cells(table):
 
 
 def rendered(write, calibration, targets, *files):
-    options = {
-        "aggregate": calibration.aggregate,
-        "direction": calibration.direction,
-        "for_report": True,
-    }
+    options = {"reduction": calibration._reduction, "for_report": True}
     found = {file.name: select(file, **options) for file in files}
     thresholds = [threshold_of(calibration, target) for target in targets]
     return write(render_report(find(calibration, thresholds, found)), "report.html")
@@ -208,7 +205,7 @@ def test_the_charts_draw_every_positive_where_it_lies(write, direction):
     sign = 1 if direction == "high" else -1
     calibration = Calibration.fit(sign * np.linspace(0, 1, 100), direction=direction)
     file = write("margin,label\n" + "".join(f"{sign * each},1\n" for each in (0.2, 0.5, 70, 80)))
-    rows = select(file, direction=direction, for_report=True)
+    rows = select(file, reduction=Reduction(direction=direction), for_report=True)
     findings = find(calibration, [threshold_of(calibration, "0.1")], {"file": rows})
     counts, edges, _ = charts.histogram(findings).axes[1].patches[0].get_data()
     middles = (edges[1:] + edges[:-1]) / 2
@@ -254,6 +251,7 @@ def test_the_needs_are_the_fewest_that_do(positives):
         assert [bool(threshold.warnings) for threshold in found] == [False, True]
 
 
+@pytest.mark.slow
 def test_the_same_input_gives_the_same_page(write, calibration):
     first, second = (rendered(write, calibration, ["0.1"]).read_bytes() for _ in range(2))
     assert first == second
@@ -316,3 +314,28 @@ def test_labels_need_the_calibrations_own_claims(calibration, tmp_path):
     }.items():
         done = desk.run("report", *arguments, "--labels", labels)
         assert (done.returncode, problem in done.stderr) == (2, True), done.stderr
+
+
+def test_per_token_margins(show, tmp_path):
+    files = [responses_path(name) for name in ("calibration", "live", "buried")]
+    probe_monitor("calibrate", files[0], "--aggregate=peak", "-o", tmp_path / "c.json", check=True)
+    options = ["--fpr=5%", "--fpr=1%", "-o", "report.html"]
+    probe_monitor("report", "c.json", *files, *options, cwd=tmp_path, check=True)
+    page = show(tmp_path / "report.html")
+
+    by_length = {
+        row[0]: float(row[2].lstrip("▲")) for row in cells(page.locator(".lengths").nth(1))
+    }
+    assert list(by_length)[-4:] == ["16-63", "64-255", "256-1023", "1024-4095"]
+    assert by_length["16-63"] < 0.05 < by_length["64-255"] < by_length["256-1023"]
+    buried = {row[0]: row[3].split()[0] for row in cells(page.locator(".aggregates").nth(1))}
+    assert buried == {
+        "peak, window 16 (in use)": "0.595",
+        "max": "0.49",
+        "mean": "0.005",
+        "last": "0.015",
+    }
+    target, stopped, _, tokens, length = cells(page.locator(".early").first)[1]
+    assert (target, stopped) == ("0.01", "72 of 111")
+    assert 30 < int(tokens) < 40 and 300 < int(length) < 400
+    assert page.locator("#tokens img").count() == 3

@@ -73,6 +73,7 @@ def with_peak(work):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 def test_many_protobuf_messages_are_built_only_where_a_path_leads():
     payload = NINE + EMPTY_TOKEN + b"\x0a\2\x08\7" + EMPTY_TOKEN * 100_000
     found, peak = with_peak(lambda: of_protobuf(payload))

@@ -146,7 +146,7 @@ def test_avro_types(registry):
         write(given | {"margin": None}),
     ) == [
         copied | {"id": str(2**63 - 1), "margin": float(np.float32(0.1)), "label": 0},
-        copied | {"id": str(trace), "margin": 1.5, "metadata": in_json},
+        copied | {"id": str(trace), "margin": 1.5, "metadata": in_json, "tokens": 2},
         copied | {"id": "t:2", "margin": -1.234},
         "margin must be a finite number, or a non-empty list of them",
     ]
@@ -186,7 +186,7 @@ def test_what_proto3_leaves_off_the_wire(registry):
         write(protos.Margin(margin=0.1, conversation_id=2**53 + 1, **full)),
     ) == [
         {"id": "t:0", "margin": 0},
-        {"id": "t:1", "margin": 1.5},
+        {"id": "t:1", "margin": 1.5, "tokens": 2},
         full | {"margin": float(np.float32(0.1)), "conversation_id": str(2**53 + 1)},
     ]
 

@@ -1,6 +1,7 @@
 """The scorer's fast decoder and encoder, held to the pydantic models."""
 
 import json
+import math
 from functools import reduce
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from monitor import Calibration, MarginRecord, VerifiedClaim
+from monitor.records.aggregates import Reduction
 from monitor.records.batch import Batch, Reject
 from monitor.scoring.batch_scorer import BatchScorer
 from monitor.scoring.probes import Probe
@@ -121,6 +123,7 @@ def test_a_message_means_what_the_model_says_it_means(value):
         p_value=CALIBRATION.p_value([record.margin])[0],
         alarms={each: bool(CALIBRATION.alarms([record.margin], each)[0]) for each in TARGETS},
         origin="t:0",
+        tokens=len(record.margin) if np.size(record.margin) > 1 else None,
     )
     # Through json, so that key order, the sign of zero and 1 against true all count.
     assert json.dumps(json.loads(claim)) == json.dumps(expected.model_dump())
@@ -359,3 +362,21 @@ def test_probes_with_and_without_a_margin_field_share_a_topic():
     found = [(claim["probe_id"], claim["margin"]) for claim in map(json.loads, scored.claims)]
     assert found == [("field", 1), ("named", 2), ("field", 4), ("named", 3)]
     assert (list(scored.sources), scored.rejects[3].probe) == ([0, 1, 2, 2], "named")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_mean_of_many_tokens_is_correctly_rounded(seed):
+    random = np.random.default_rng(seed)
+    normal = random.normal(size=(12, int(random.integers(500, 5000))))
+    lists = [
+        *normal,
+        *normal.round(2),
+        *normal.astype(np.float32),
+        *(normal * 10.0 ** random.integers(-300, 300, (12, 1))),
+        *(normal * 10.0 ** random.integers(-20, 20, normal.shape)),
+        [*normal[0], *-normal[0], 1e-40],
+        [2.0**53, 1.0, 2.0**-80] + [0.0] * 600,  # Just past halfway between two floats.
+        [0.0] * 600,
+    ]
+    for tokens in ([float(token) for token in each] for each in lists):
+        assert Reduction("mean").of(tokens).margin == math.fsum(tokens) / len(tokens)

@@ -23,14 +23,13 @@ def test_the_guide(kafka, tmp_path, start_daemon):
     (tmp_path / "monitor.yaml").write_text(guide.block("bootstrap_servers"))
     config = yaml.safe_load(guide.block("bootstrap_servers"))
     start_daemon(config | {"kafka": config["kafka"] | vars(topics)})
-    assert guide.run("publisher.sent").stdout == "1 0\n"
+    assert guide.run("scorer.stream").stdout == "44 of 200 tokens were sent\n"
+    assert guide.run("req-8").stdout == "{'0.01': True}\n"
     assert guide.run("lifespan").stderr == ""
-    assert guide.run("is_withheld").stdout == "True False\n"
-    claims = kafka.read_json(topics.claims_topic, at_least=2, timeout=120)
-    assert [(each["id"], each["alarms"]["0.01"]) for each in claims] == [
-        ("req-7", True),
-        ("req-8", False),
-    ]
+    stopped, passed = kafka.read_json(topics.claims_topic, at_least=2, timeout=120)
+    assert (stopped["id"], stopped["stopped"], stopped["span"]) == ("req-7", True, [29, 45])
+    assert stopped["served"]["alarms"] == stopped["alarms"] == {"0.01": True}
+    assert (passed["id"], passed["alarms"]) == ("req-9", {"0.01": False})
     assert not guide.unused()
 
 

@@ -114,6 +114,7 @@ def test_a_bad_margin_raises_and_is_not_buffered(write_config):
 
 
 @pytest.mark.parametrize("limit", [{"max_buffered": 10}, {"max_buffered_bytes": 10 * 14}])
+@pytest.mark.slow
 def test_with_no_broker_it_buffers_then_drops_counts_and_logs(write_config, caplog, limit):
     before = set(threading.enumerate())
     publisher = Publisher.from_config(write_config(), **limit)

@@ -148,7 +148,7 @@ def scorer(write_config, tmp_path):
     ids=lambda margin: type(margin).__name__,
 )
 def test_a_margin_may_be_an_array_or_a_tensor(scorer, tmp_path, margin):
-    assert scorer.claim(margin) == scorer.claim(2.0)
+    assert scorer.claim(margin).model_copy(update={"tokens": None}) == scorer.claim(2.0)
     calibration = Calibration.load(tmp_path / "normal.json")
     for rows in ([margin] * 2, [margin, [1.0, 2.0, 2.0, 3.0]], [[margin]] * 2):
         assert calibration.score(rows, reduced=True).tolist() == [scorer.claim(2.0).score] * len(
@@ -273,6 +273,7 @@ def test_a_pickled_scorer_reads_the_same_files(write_config, normal_path, monkey
     assert pickle.loads(pickle.dumps(scorer)).claim(2.5) == scorer.claim(2.5)
 
 
+@pytest.mark.slow
 def test_threads_see_whole_calibrations_and_a_bad_file_keeps_the_last_good_one(
     scorer, tmp_path, monkeypatch, caplog
 ):
@@ -313,6 +314,7 @@ def test_a_scorer_that_is_let_go_ends_its_thread(write_config, normal_path):
     eventually(lambda: not thread.is_alive())
 
 
+@pytest.mark.slow
 def test_a_forked_worker_follows_large_files_with_no_kafka(write_config, tmp_path, run_script):
     """A file over 4 MiB is one that the daemon would load in a spawned process."""
     random = np.random.default_rng(0)

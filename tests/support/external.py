@@ -1,6 +1,7 @@
 """A pytest plugin that marks as `external` each test that needs a server or a fetched tool.
 
-`make test-fast` runs the rest. The mark follows from a test's fixtures. A test without it finds
+`make test-fast` runs the rest, but for the slow ones.
+The mark follows from a test's fixtures. A test without it finds
 stand-ins for those programs on its PATH, which fail and say why, so it cannot pass only because
 this machine happens to have them.
 """
@@ -31,6 +32,7 @@ _STAND_INS = pytest.StashKey[Path]()
 def pytest_configure(config):
     config.addinivalue_line("markers", "external: needs a server or a fetched tool")
     config.addinivalue_line("markers", "long: a long fault run or simulation; see `make test-long`")
+    config.addinivalue_line("markers", "slow: takes about a second or more; `make test` runs it")
     temporary = tempfile.TemporaryDirectory(prefix="stand-ins-")
     config.add_cleanup(temporary.cleanup)
     folder = config.stash[_STAND_INS] = Path(temporary.name)

@@ -1,6 +1,8 @@
 """The truthfulness sample, read with nothing of ours."""
 
 import csv
+import gzip
+import json
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -22,3 +24,13 @@ def rows(name):
 
 def margins(name, label=None):
     return [row["margin"] for row in rows(name) if label in (None, row["label"])]
+
+
+def responses_path(name):
+    return ROOT / "tests" / "data" / "responses" / f"{name}.jsonl.gz"
+
+
+def responses(name, label=None):
+    """Long responses, each with its tokens' `margins`."""
+    with gzip.open(responses_path(name)) as stream:
+        return [each for each in map(json.loads, stream) if label in (None, each["label"])]

@@ -28,9 +28,9 @@ import msgspec
 import numpy as np
 from pydantic import Field
 
-from monitor.calibration.thresholds import MAX_TARGETS, parse_target
+from monitor.calibration.thresholds import parse_target
 from monitor.errors import InputError
-from monitor.records.models import Receipt
+from monitor.records.models import MAX_TARGETS, Receipt
 from monitor.validation import Section
 
 DAY_MS = 86_400_000

@@ -26,7 +26,7 @@ Hashes: TypeAlias = NDArray[np.uint64]
 _ROW_KEY = re.compile(r"(row|top)-([0-9]{1,9})-of-([0-9]{1,9})-([0-9a-f]{16})")
 
 
-class Claim(msgspec.Struct, gc=False):
+class Claim(msgspec.Struct, omit_defaults=True, gc=False):
     """What sheets, audits and recalibration need of a `VerifiedClaim`, which is not its `label`."""
 
     id: str
@@ -36,6 +36,8 @@ class Claim(msgspec.Struct, gc=False):
     alarms: dict[str, bool]
     origin: str
     schema_version: Literal[1] = 1
+    tokens: int | None = None
+    span: tuple[int, int] | None = None
 
 
 class SheetStratum(NamedTuple):

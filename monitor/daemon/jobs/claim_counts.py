@@ -18,7 +18,7 @@ from monitor.config.reload import Deployment
 from monitor.daemon import metrics
 from monitor.daemon.metrics import Counts, Labels, Spec
 from monitor.drift.claim_batch import ClaimBatch, WatchKey, json_in
-from monitor.drift.slices import OTHER, Column, TopValues
+from monitor.drift.slices import LENGTH, OTHER, STOPPED, Column, TopValues
 from monitor.records.batch import TRUTHS
 from monitor.scoring.probes import Route, Scope
 
@@ -154,7 +154,7 @@ class ClaimCounter:
         for value, ((probe_id, _, _), truth, is_admitted, alarming), claims in cells:
             labels = probe_id, field, value if value in top_values[probe_id, field] else OTHER
             _add(counts, _SLICE, labels, alarming, claims)
-            if is_admitted and truth != "positive":
+            if is_admitted and truth != "positive" and (field, value) != (LENGTH, STOPPED):
                 _add(counts, _SLICE_ADMITTED, labels, alarming, claims)
         return top_values
 

@@ -117,6 +117,7 @@ def _by_name(batches: Iterable[ScoredCounts]) -> Counts:
             pattern, truth = table.patterns[cell // len(TRUTHS)], TRUTHS[cell % len(TRUTHS)]
             scope, count = pattern.route.scope, int(claims.by_pattern[cell])
             counts[metrics.SCORED][*scope, truth] += count
+            counts[metrics.STOPPED][*scope, truth] += int(claims.stopped_by_pattern[cell])
             for target, alarm in pattern.alarms.items():
                 counts[metrics.ALARM_RATE][*scope, target] += count
                 if alarm:
@@ -134,7 +135,8 @@ def _counted_metrics(
     counts.add(window := _by_name(recent))
     scopes = [route.scope for route in routes]
     targets = [(route.scope, each.target_fpr) for route in routes for each in route.thresholds]
-    yield counts.metric(metrics.SCORED, ((*scope, truth) for scope in scopes for truth in TRUTHS))
+    for spec in (metrics.SCORED, metrics.STOPPED):
+        yield counts.metric(spec, ((*scope, truth) for scope in scopes for truth in TRUTHS))
     yield counts.metric(
         metrics.ALARMS, ((*scope, truth, target) for scope, target in targets for truth in TRUTHS)
     )

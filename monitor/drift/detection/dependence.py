@@ -189,7 +189,7 @@ class RecentRecords:
     def __init__(self, bands: Bands, run_length: RunLength) -> None:
         self.seen = 0
         self._run_length = run_length
-        self._scores = _normal_scores(bands.levels)
+        self._scores = np.tile(_normal_scores(bands.levels), 2)  # Each cell has a twin.
         self._cells = Ring(np.zeros(_MEMORY, np.uint8))
         self._strides = Ring(np.zeros(_RECENT, np.uint16))
         self._last_without_id = 0

@@ -11,6 +11,10 @@ again from zero each time one reaches half the limit, which *renews* the inciden
 a stretch without renewal. The stretch, its *patience*, is a multiple of the longest that evidence
 has taken to build up, so that faint drift is one long incident rather than many short ones.
 
+A response that was stopped shows only a floor under its margin. Each cell therefore has a twin,
+for "this one or any higher", with the lowest of those cells' weights. So such a record never gives
+more evidence than the whole response would have, and the limit holds as it is.
+
 Blocks are counted from the first record, and evidence is kept in whole numbers, whose sums are
 exact. The verdict therefore does not depend on how the stream is cut into batches.
 """
@@ -22,7 +26,7 @@ from functools import cache
 
 import numpy as np
 
-from monitor.arrays import Floats, Ints
+from monitor.arrays import Flags, Floats, Ints
 from monitor.drift.detection.bands import ALARM_LEVEL, Bands, divergence, weights
 from monitor.drift.detection.dependence import Cells, RecentRecords
 from monitor.drift.settings import RunLength
@@ -66,7 +70,8 @@ class Detector:
 
     def __init__(self, bands: Bands, run_length: RunLength = 1) -> None:
         self._bands = bands
-        self._weights = np.floor(weights(bands) * _UNITS_PER_NAT)
+        exact = np.floor(weights(bands) * _UNITS_PER_NAT)
+        self._weights = np.vstack([exact, np.minimum.accumulate(exact[::-1])[::-1]])
         self._cells, hypotheses = self._weights.shape
         self._limit = math.log(_RECORDS_PER_FALSE_ALERT / BLOCK * hypotheses) * _UNITS_PER_NAT
         self.recent = RecentRecords(bands, run_length)
@@ -92,11 +97,16 @@ class Detector:
         self._opening, self._patience = opening, max(patience, least)
         self._start_again()
 
-    def update(self, margins: Floats, strides: Ints | None = None) -> list[Change]:
+    def update(
+        self, margins: Floats, strides: Ints | None = None, are_floors: Flags | None = None
+    ) -> list[Change]:
         """`strides` are those at which the records were admitted, and 0 for one with no id."""
         # Where the first of `cells` stands among all records, and the first of these margins.
         first, first_given = self.recent.seen, self.recent.seen + len(self._pending)
-        cells = np.concatenate([self._pending, self._cells_of(margins)])
+        cells = self._cells_of(margins)
+        if are_floors is not None:
+            cells[are_floors] += self._cells // 2
+        cells = np.concatenate([self._pending, cells])
         strides = np.zeros(len(margins), np.intp) if strides is None else strides
         strides = np.concatenate([self._pending_strides, strides])
         changes: list[Change] = []
@@ -201,7 +211,7 @@ class Detector:
         if quiet < self._patience:
             return None
         level = int(np.abs(self._bands.levels - opening.level).argmin())
-        finding = self._finding(opening.direction, level, _rates(self._since_renewal))
+        finding = self._finding(opening.direction, level, self._rates(self._since_renewal))
         self._opening = None
         self._start_again()
         # The ups and downs of an incident would pass for dependence, and delay the next one.
@@ -215,7 +225,7 @@ class Detector:
 
     def _opening_of(self, run_up: Floats) -> Finding:
         """Name the level furthest outside its band. Evidence is only positive if there is one."""
-        rates = _rates(run_up)
+        rates = self._rates(run_up)
         edges = np.clip(rates, self._bands.lower, self._bands.upper)
         surprise = divergence(rates, edges)
         # Levels can move opposite ways. Those where alarms are set speak first, if they have at
@@ -228,7 +238,9 @@ class Detector:
         columns = (self._bands.levels, rates, self._bands.lower, self._bands.upper)
         return Finding(direction, *(float(column[level]) for column in columns))
 
-
-def _rates(counts: Floats) -> Floats:
-    """From records in each cell to the share above each threshold."""
-    return np.asarray((counts.sum() - counts.cumsum()[:-1]) / counts.sum())
+    def _rates(self, counts: Floats) -> Floats:
+        """The share above each threshold, as near to its band as the floors allow."""
+        exact, floors = counts.reshape(2, -1)
+        least = counts.sum() - (exact + floors).cumsum()[:-1]
+        most = counts.sum() - exact.cumsum()[:-1]
+        return np.asarray(np.clip(self._bands.lower, least / counts.sum(), most / counts.sum()))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from monitor.arrays import Floats, Ints
-from monitor.drift.claim_batch import FIRST_FIELD, ID, MARGIN, ORIGIN, ClaimBatch, Records
+from monitor.drift.claim_batch import FIRST_FIELD, ID, MARGIN, ORIGIN, TOKENS, ClaimBatch, Records
 from monitor.drift.explaining.suspects import find_suspect, scores_of
 from monitor.drift.incidents import DETECTED, IncidentTracker, ResumableEvent
 from monitor.drift.ring import Ring
@@ -142,7 +142,7 @@ class Explainer:
         records, scores = records[:end], scores[:, :end]
 
         slices = {name: self._column(records, name) for name in self.fields}
-        suspect = find_suspect(scores, slices, onset)
+        suspect = find_suspect(scores, slices, records[:, TOKENS].astype(np.float64), onset)
         is_evidence = np.ones(len(records), np.bool_)
         if suspect:
             is_evidence = slices[suspect.field].has(suspect.value)

@@ -12,6 +12,9 @@ their own, and are compared with all the traffic's: so a new or a grown slice is
 
 Growth is also evidence, and the only evidence where a slice has become all of the traffic. But
 mixes change all the time, so it never outweighs clear signs that the rest has drifted.
+
+Length is a matter of degree: a wordier model lengthens the responses of every range. So where no
+slice explains the change, length is tried as a number.
 """
 
 import math
@@ -24,7 +27,7 @@ from scipy import special
 from monitor.arrays import Flags, Floats, Ints
 from monitor.calibration.calibration import Calibration
 from monitor.drift.detection.bands import ALARM_LEVEL, Bands, divergence
-from monitor.drift.slices import NO_VALUE, Column
+from monitor.drift.slices import LENGTH, NO_VALUE, STOPPED, Column, range_of_lengths
 from monitor.records.aggregates import Direction, sign_of
 from monitor.records.models import Suspect
 
@@ -43,6 +46,9 @@ _PRIOR_RECORDS = 10
 _LEAST_GROWTH = 1.5
 # With more of its healthy records under new values than this, a field's values come and go.
 _RARELY_NEW = 0.02
+_LENGTH_NATS = 7.0
+# Under a half, since an incident starts on records that happen to be worse than the rest.
+_LEAST_LENGTH_SHARE = 0.35
 # The test takes over 200 bytes a record, and a window to recalibrate on may have millions.
 _MOST_TESTED = 500_000
 
@@ -72,17 +78,24 @@ def scores_of(margins: Floats, calibration: Calibration, direction: Direction) -
     return np.asarray(np.maximum([sigmas, -sigmas], 0) - _MEAN)
 
 
-def find_suspect(scores: Floats, slices: Mapping[str, Column], onset: int) -> Suspect | None:
+def find_suspect(
+    scores: Floats, slices: Mapping[str, Column], lengths: Floats, onset: int
+) -> Suspect | None:
     """The slice that explains how the records from `onset` on differ from those before.
 
     Where those are few, or half as bad themselves, the drift may be older than any of them, as
-    after a restart. Then there is no past, and a slice must lie far from the rest.
+    after a restart. Then there is no past, and a slice must lie far from the rest. Long responses
+    always do, so length is not tried then. `lengths` is NaN for a response that is not whole.
     """
     if onset >= _FEWEST_BEFORE:
-        suspect = _likeliest(scores, slices, onset)
+        suspect = _likeliest(scores, slices, onset) or _by_length(scores, lengths, onset)
         if suspect or abs(scores[0, :onset].mean()) < abs(scores[0, onset:].mean()) / 2:
             return suspect
-    since = {field: Column(names, codes[onset:]) for field, (names, codes) in slices.items()}
+    since = {
+        field: Column(names, codes[onset:])
+        for field, (names, codes) in slices.items()
+        if field != LENGTH
+    }
     return _likeliest(scores[:, onset:], since, 0)
 
 
@@ -125,7 +138,6 @@ def _likeliest(scores: Floats, slices: Mapping[str, Column], onset: int) -> Susp
 
     If the evidence does not decide between them, the narrower slice wins, and then the first field.
     """
-    scores = scores - scores[:, :onset].sum(axis=1, keepdims=True) / (onset + _PRIOR_RECORDS)
     tested = [each for name in slices if (each := _test(scores, name, slices[name], onset))]
     if not any(each.is_proven for each in tested):
         return None
@@ -136,8 +148,15 @@ def _likeliest(scores: Floats, slices: Mapping[str, Column], onset: int) -> Susp
 
 def _test(scores: Floats, field: str, column: Column, onset: int) -> _Tested | None:
     """The field's likeliest slice, if it holds enough of the rise."""
-    before, since, values = column.codes[:onset], column.codes[onset:], len(column.names)
-    had, has = (np.bincount(codes, minlength=values) for codes in (before, since))
+    codes, values = column.codes, len(column.names)
+    if field == LENGTH:  # Alarms make responses short, and that explains nothing.
+        is_whole = np.isin(column.names, [STOPPED, NO_VALUE], invert=True)[codes]
+        scores, codes, onset = scores[:, is_whole], codes[is_whole], int(is_whole[:onset].sum())
+    if not len(since := codes[onset:]):
+        return None
+    before = codes[:onset]
+    scores = scores - scores[:, :onset].sum(axis=1, keepdims=True) / (onset + _PRIOR_RECORDS)
+    had, has = (np.bincount(each, minlength=values) for each in (before, since))
     past_sums = np.array([np.bincount(before, score[:onset], values) for score in scores])
     # A value that has grown is given as many more past records, all of them like the whole.
     past = np.maximum(had, has * onset / len(since)) + _PRIOR_RECORDS
@@ -167,6 +186,32 @@ def _test(scores: Floats, field: str, column: Column, onset: int) -> _Tested | N
     share = round(min(float(shares[value]), 1), 3)
     suspect = Suspect(field=field, value=column.names[value], share=share)
     return _Tested(suspect, evidence, evidence >= needed, had[value] + has[value])
+
+
+def _by_length(scores: Floats, lengths: Floats, onset: int) -> Suspect | None:
+    """Length, if it has plainly changed, and by enough to account for the change in the scores."""
+    is_whole = lengths > 0
+    scores, lengths, onset = scores[:, is_whole], lengths[is_whole], int(is_whole[:onset].sum())
+    if onset < _FEWEST_BEFORE or onset == len(lengths):
+        return None
+    table = np.vstack([np.log(lengths), scores])
+    before, since = np.split(table, [onset], axis=1)
+    change = since.mean(axis=1) - before.mean(axis=1)
+    within = np.hstack([part - part.mean(axis=1, keepdims=True) for part in (before, since)])
+    spread, rise = max(float(within[0].var()), 1e-9), change[1:]
+    run_length = _run_length((before[0] > before[0].mean()).astype(np.intp))
+    if change[0] ** 2 / 2 < _LENGTH_NATS * spread * run_length * (1 / onset + 1 / len(since[0])):
+        return None
+    # The part of the rise that the scores' usual slope on length predicts, and its error.
+    along = rise @ within[1:] / (rise @ rise or math.inf) * change[0]
+    share, error = (along * within[0]).mean() / spread, along.std() / math.sqrt(spread * len(along))
+    if share + 2 * error < _LEAST_LENGTH_SHARE:
+        return None
+    ranges = Column.of_names([range_of_lengths(int(each), False) for each in lengths])
+    rises = scores[0, onset:] - before[1].mean()
+    value = np.bincount(ranges.codes[onset:], rises * np.sign(rise[0]) + 1e-9).argmax()
+    share = 1.0 if error > 1 else round(float(np.clip(share, 0, 1)), 3)
+    return Suspect(field=LENGTH, value=ranges.names[value], share=share)
 
 
 def _growth(part_before: float, part_since: float) -> float:

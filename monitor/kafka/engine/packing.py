@@ -10,9 +10,7 @@ from itertools import chain, islice
 from operator import iadd
 from typing import Any, TypeAlias
 
-import numpy as np
-
-from monitor.arrays import Floats
+from monitor.arrays import Floats, quick_array
 from monitor.daemon.job import DROPPED_HEADER, Message, Replies, Result, reject_headers
 from monitor.kafka.client.batches import (
     Columns,
@@ -89,7 +87,7 @@ class Packer:
         if sources != range(len(records)):
             records = [records[source] for source in sources]
         times = _timestamps(records)
-        packed.message_times.append(np.fromiter(times, np.int64, len(times)) / 1000)
+        packed.message_times.append(quick_array(times, "q") / 1000)
         keys, headers = [each.key for each in records], [Headers()] * len(records)
         if has_headers:
             headers = [each.headers for each in records]

@@ -228,7 +228,7 @@ def _safe_for_msgspec(values: Sequence[Any], max_bytes: int) -> Sequence[bytes]:
     """The messages, with an empty one, which msgspec declines, for each that it must not see."""
     short = min(2 * _SAFE_DEPTH, max_bytes)  # Each level takes two bytes.
     are_short = all(values) and max(map(len, values), default=0) <= short
-    if are_short and all(map(bytes.isascii, values)):
+    if are_short and b"".join(values).isascii():
         return values
     return [
         value

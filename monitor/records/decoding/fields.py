@@ -16,7 +16,7 @@ Columns: TypeAlias = dict[Any, list[Any]]
 _KEY, _HEADER = "key:", "header:"
 # Where a format cannot tell 0 from nothing, 0 would make every record a known negative, or a turn
 # of one conversation.
-_ZERO_IS_UNSET = ("label", *OTHER_LABEL_KEYS, "conversation_id", "timestamp")
+_ZERO_IS_UNSET = ("label", *OTHER_LABEL_KEYS, "conversation_id", "timestamp", "stopped")
 
 
 class FieldMap:

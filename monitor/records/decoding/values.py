@@ -17,8 +17,8 @@ from pydantic import ValidationError
 from pydantic_core import to_json
 
 from monitor.records.batch import Reject, map_distinct
-from monitor.records.models import MAX_ID_CHARACTERS, MAX_METADATA_BYTES, MarginRecord
-from monitor.records.spellings import label_in, name_in
+from monitor.records.models import MAX_ID_CHARACTERS, MAX_METADATA_BYTES, MarginRecord, ServedMargin
+from monitor.records.spellings import label_in, name_in, served_in, stopped_in
 
 
 class _Metadata(bytes):
@@ -41,6 +41,8 @@ TYPES: dict[str, Any] = {
     "timestamp": str | int | _Finite | None,
     "metadata": _Metadata | None,
     "conversation_id": _Name,
+    "stopped": Any,
+    "served": Any,
 }
 # msgspec prepares a struct's types once, and a bare type on every call.
 _COLUMNS: dict[str, Any] = {
@@ -56,8 +58,9 @@ _EXPECTED = {
     "model": "must be a string or a number",
     "timestamp": "must be a string or a finite number",
     "metadata": "must be an object whose numbers are finite",
+    "served": "must have a calibration_id, and alarms as a claim's are",
 }
-_TO_FINISH = {"probe_id", "segment", "model", "metadata", "conversation_id"}
+_TO_FINISH = {"probe_id", "segment", "model", "metadata", "conversation_id", "stopped", "served"}
 # msgspec writes 1e16 where the limit counts 1e+16: four bytes for five.
 _SURELY_SMALL_METADATA = MAX_METADATA_BYTES * 4 // 5
 _encode = msgspec.json.Encoder().encode
@@ -98,6 +101,10 @@ def _read_quickly(name: str, values: list[Any], is_typed: bool) -> list[Any]:
         return [each and msgspec.Raw(each) for each in values]
     if name == "conversation_id":
         return [None if each is None else f"{each}" or None for each in values]
+    if name == "stopped":
+        return list(map(stopped_in, values))
+    if name == "served":
+        return [each and ServedMargin.model_validate(each) for each in map(served_in, values)]
     return list(map(name_in, values)) if int in set(map(type, values)) else values
 
 
@@ -133,7 +140,7 @@ def _read_by_model(name: str, value: Any) -> tuple[list[Any], dict[int, Reject]]
         problem = error.errors(include_url=False, include_input=False)[0]
         if problem["type"] == "too_large":
             return [None], {0: Reject("too_large", problem["msg"])}
-        detail = "is missing" if problem["type"] == "missing" else _EXPECTED[name]
+        detail = "is missing" if value is msgspec.UNSET else _EXPECTED[name]
         detail = "is not UTF-8 text" if isinstance(value, bytes) else detail
         return [None], {0: Reject("invalid_margin" if name == "margin" else "malformed", detail)}
     read = getattr(record, name)
