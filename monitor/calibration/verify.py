@@ -179,11 +179,15 @@ def _check_chunk(lookup: Lookup, chunk: list[tuple[int, Claim]]) -> Iterator[Dif
 def _served_faults(
     lookup: Lookup, own: Sequence[Calibration], claim: VerifiedClaim
 ) -> list[_Fault]:
-    """A calibration that reduces tokens otherwise than the claim's own judged another margin."""
+    """A calibration that reduces tokens otherwise than the claim's own judged another margin.
+
+    The verdict does not say at which confidence it was given, and the daemon's may be newer.
+    """
     if not (served := claim.served):
         return []
     faults = [
-        list(_alarm_faults(each, claim, served.alarms, "served.alarms"))
+        list(_alarm_faults(each, claim.margin, served.alarms, confidence, "served.alarms"))
+        for confidence in (claim.confidence, None)
         for each in lookup(served.calibration_id)
         if not claim.tokens or any(each._reduction == it._reduction for it in own)
     ]
@@ -287,21 +291,27 @@ def _recompute(
             yield index, "score", _differs(claim.score, score)
         if claim.p_value != p_value:
             yield index, "p_value", _differs(claim.p_value, p_value)
-        for field, detail in _alarm_faults(calibration, claim, claim.alarms, "alarms"):
+        for field, detail in _alarm_faults(
+            calibration, claim.margin, claim.alarms, claim.confidence, "alarms"
+        ):
             yield index, field, detail
 
 
 def _alarm_faults(
-    calibration: Calibration, claim: VerifiedClaim, alarms: Mapping[str, bool], field: str
+    calibration: Calibration,
+    margin: float,
+    alarms: Mapping[str, bool],
+    confidence: float | None,
+    field: str,
 ) -> Iterator[_Fault]:
     negatives, positives = calibration.negatives, calibration.max_positive_rate
     for target, claimed in islice(alarms.items(), MAX_TARGETS):
         try:
-            rank = _rank(len(negatives), target, claim.confidence, positives)
+            rank = _rank(len(negatives), target, confidence, positives)
         except InputError as error:
             yield f"{field}.{target}", f"cannot be right: {error}"
             continue
-        if claimed != (sign_of(calibration.direction) * claim.margin > negatives[rank - 1]):
+        if claimed != (sign_of(calibration.direction) * margin > negatives[rank - 1]):
             yield f"{field}.{target}", _differs(claimed, not claimed)
 
 

@@ -36,6 +36,8 @@ from monitor.render.responses import Responses
 
 _JSON_FIELDS = ("file", "target_fpr", "negatives", "alarms", "fpr", "fpr_interval", "verdict")
 
+_STOPPED = "some responses were stopped, so nothing is shown by token or by length"
+
 
 def gate(
     calibration_path: CalibrationPath,
@@ -163,6 +165,11 @@ def report(
         if problem := hidden_verdicts(calibration, thresholds, found.margins[found.is_stopped]):
             found.warnings.append(f"{found.name}: {problem}")
             warn(found.warnings[-1])
+        if found.is_stopped.any():
+            del responses[as_text(file)]
+            found.lengths = None
+            found.notes.append(f"{found.name}: {_STOPPED}")
+            say(found.notes[-1])
         of_sheets.refuse_two_meanings(file, found.truths)
         rows[as_text(file)] = found
     warn(*warnings_of(thresholds))

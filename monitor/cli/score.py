@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -110,10 +111,12 @@ class _Verdicts:
     differing: int = 0
     missing: Counter[str] = field(default_factory=Counter)
     """Claims, by the id of a calibration that is not here."""
+    unfound: set[str] = field(default_factory=set)
+    """Those ids, and the ones that only a served verdict names."""
 
     def lines_of(self, block: Block, origins: list[str]) -> list[bytes]:
         """One for each difference, and one for the first claim of each missing calibration."""
-        found = _findings(self.lookup, block)
+        found = _findings(self._look_up, block)
         differing = {each.index for each in found if isinstance(each, Difference)}
         self.checked += len(origins)
         self.differing += len(differing)
@@ -135,7 +138,14 @@ class _Verdicts:
             text += f"; differing: {self.differing:,}"
         if self.missing:
             text += f"; calibration not here: {self.missing.total():,}"
+        if unchecked := len(self.unfound - self.missing.keys()):
+            text += f"; calibrations not here, whose served verdicts are unchecked: {unchecked:,}"
         return text
+
+    def _look_up(self, calibration_id: str) -> Sequence[Calibration]:
+        if not (found := self.lookup(calibration_id)):
+            self.unfound.add(calibration_id)
+        return found
 
 
 def _explain_missing(missing: Counter[str], given: Path, folder: CalibrationFolder | None) -> None:

@@ -183,7 +183,7 @@ class ClaimWatcher:
                 tracker, margins, stopped = self._trackers[key], batch.margins[own], None
                 if has_stopped:
                     stopped = batch.slices[LENGTH].has(STOPPED)[own]
-                    lengths = np.array([claim.tokens or 1 for claim in _at(batch.claims, own)])
+                    lengths = np.array([claim.tokens or np.inf for claim in _at(batch.claims, own)])
                     # Another probe may have stopped it, before this one's margin had settled.
                     width = tracker.watched.calibration._reduction.width or np.inf
                     margins[stopped & (lengths < width)] = -np.inf

@@ -22,7 +22,7 @@ NEEDS_AGGREGATE = (
     "a list of per-token margins needs a calibration made with an aggregate "
     "(peak, mean, max or last)"
 )
-_MANY_TOKENS = 500
+_MANY_TOKENS = 1000
 # Every float is a whole multiple of 2^-1074, so in that unit Python's integers add them exactly.
 _UNIT_BITS = 1074
 _ONE = 1 << _UNIT_BITS

@@ -129,3 +129,13 @@ def test_nor_is_it_for_a_probe_whose_responses_another_one_stopped(aggregate):
     assert told(job) == []
     assert series(job, "slice_scored_total", "value") == {"16-63": 7600, "stopped": 400}
     assert series(job, "slice_admitted_total", "value") == {"16-63": 7600, "stopped": 0}
+
+
+@pytest.mark.parametrize("aggregate", [None, "peak"])
+def test_a_stopped_margin_that_is_one_number_still_shows_drift(aggregate):
+    random = np.random.default_rng(0)
+    calibration = Calibration.fit(random.normal(size=(4000, 1)), aggregate=aggregate)
+    margins = np.where(random.random(3000) < 0.25, 2.6, random.normal(size=3000))
+    job = Watching(calibration)
+    job.read(claims_of(calibration, margins, np.full(3000, None), stopped=margins > 2.5))
+    assert "started" in [state for state, _ in told(job, "state", "suspect")]

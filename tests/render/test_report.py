@@ -1,6 +1,7 @@
 """The report, as a reviewer sees it in a real browser."""
 
 import hashlib
+import json
 import shutil
 from dataclasses import replace
 
@@ -19,7 +20,7 @@ from monitor.render import charts
 from monitor.render.findings import find, short_names
 from monitor.render.report import render_report
 from tests.support.cli import probe_monitor
-from tests.support.samples import margins, responses_path, sample
+from tests.support.samples import margins, responses, responses_path, sample
 from tests.support.sheets import TARGETS, Desk
 
 MARKUP = "<img src=x onerror=alert(1)>$\\bad{$ {{ 7*7 }} &amp; 狼"
@@ -339,3 +340,15 @@ def test_per_token_margins(show, tmp_path):
     assert (target, stopped) == ("0.01", "72 of 111")
     assert 30 < int(tokens) < 40 and 300 < int(length) < 400
     assert page.locator("#tokens img").count() == 3
+
+
+def test_stopped_responses_are_not_shown_by_token_or_length(show, tmp_path):
+    whole = responses_path("calibration")
+    probe_monitor("calibrate", whole, "--aggregate=peak", "-o", tmp_path / "c.json", check=True)
+    rows = [row | {"stopped": row["label"] == 1} for row in responses("live")]
+    (tmp_path / "served.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    options = ["served.jsonl", "--fpr=1%", "-o", "report.html"]
+    probe_monitor("report", "c.json", *options, cwd=tmp_path, check=True)
+    page = show(tmp_path / "report.html")
+    assert page.locator("#tokens, .lengths").count() == 0
+    assert "some responses were stopped" in page.inner_text("body")
