@@ -5,9 +5,14 @@ DEV := .venv/.dev-installed
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 # The tests start hundreds of Pythons: let them keep their bytecode, and start no BLAS threads.
 PYTEST := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+VLLM := .cache/vllm
+# On loopback, with no usage report, and with bytecode kept, as vLLM has many processes to start.
+IN_VLLM := PATH=$(CURDIR)/$(VLLM)/bin:$$PATH PYTHONDONTWRITEBYTECODE= VLLM_NO_USAGE_STATS=1 \
+	VLLM_HOST_IP=127.0.0.1 GLOO_SOCKET_IFNAME=lo VLLM_CPU_KVCACHE_SPACE=1 \
+	VLLM_CPU_OMP_THREADS_BIND=nobind VLLM_CACHE_ROOT=$(CURDIR)/.cache/vllm-compiled
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo demo-kafka test test-fast test-long test-guides test-tools kafka-jars lint chaos constraints
+.PHONY: help install demo demo-kafka test test-fast test-long test-vllm test-guides test-tools kafka-jars lint chaos constraints
 
 help: ## List these targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | expand -t 20
@@ -24,6 +29,10 @@ $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/python
 $(DEV): pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP_INSTALL) --editable '.[dev]'
 	@touch $@ $(INSTALLED)
+
+$(VLLM)/.installed: scripts/vllm-env scripts/vllm-requirements.txt pyproject.toml
+	scripts/vllm-env $(PYTHON) $(VLLM)
+	@touch $@
 
 install: $(INSTALLED) ## Install into .venv
 
@@ -48,6 +57,9 @@ test-fast: $(DEV) ## Run the quick tests that need no server or fetched tool, in
 
 test-long: $(DEV) test-tools ## Run the long fault runs, large simulations and the whole stack
 	$(PYTEST) -m long --numprocesses 3 --dist loadfile --durations 10 $(ARGS)
+
+test-vllm: $(VLLM)/.installed kafka-jars ## Run the plug-in in real vLLM, on a CPU, with real Kafka
+	$(IN_VLLM) python -m pytest --timeout 1200 --durations 10 tests/in_vllm $(ARGS)
 
 test-guides: $(DEV) test-tools ## Run the guides from the wheel, in an empty environment
 	rm -rf .cache/guides

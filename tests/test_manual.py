@@ -62,7 +62,9 @@ def test_every_command_shown_has_the_options_shown(page):
         r"probe-monitor ([a-z][a-z-]+) ([^|`\n]*)", text_of(page).replace("\\\n", " ")
     )
     for command, rest in shown:
-        if used := set(re.findall(r"(?<!\S)--?[a-z][a-z-]*", rest)) - {"--help"}:
+        if used := set(re.findall(r"(?<!\S)--?[a-z][a-z-]*", rest.partition(" -- ")[0])) - {
+            "--help"
+        }:
             assert used <= options_of(command), f"{command} {rest}"
 
 

@@ -19,6 +19,10 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(
+    rule_files.OnOneLine,
+    lambda dumper, it: dumper.represent_mapping("tag:yaml.org,2002:map", it, flow_style=True),
+)
+_Dumper.add_representer(
     str,
     lambda dumper, text: dumper.represent_scalar(
         "tag:yaml.org,2002:str", text, style="|" if "\n" in text else None

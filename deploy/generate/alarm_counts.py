@@ -114,3 +114,14 @@ unless on ({TARGET}) (
   < {_AT_EACH_TARGET}
   sum by ({CALIBRATION}, truth) (count_over_time({counters.records}{{{truth}}}[{window}]))
 )"""
+
+
+def shortfall_if_stops_alarmed(window: str) -> str:
+    """Absent unless responses were stopped. Had another probe not, this one might have alarmed."""
+    bound = _bound(SCORED, window, "min", "probe_monitor_fpr_lower_bound")
+    stopped = _records(Counters("probe_monitor_stopped_total", ""), POSSIBLE_NEGATIVES, window)
+    alarms = _alarms(SCORED, POSSIBLE_NEGATIVES, window)
+    return "2 * " + nested(
+        "sqrt" + nested(bound, f"* {_AT_EACH_TARGET}", _fewest_negatives(SCORED, window)),
+        "- sqrt" + nested(alarms, f"+ {_AT_EACH_TARGET}", f"({stopped} > 0)"),
+    )

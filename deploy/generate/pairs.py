@@ -14,9 +14,9 @@ _SHARED = "cluster, namespace, probe, segment, model, target_fpr"
 # Looking back keeps a pair through a restart of either daemon.
 _SCORERS = "last_over_time(probe_monitor_fpr_upper_bound[30m])"
 _WATCHES = """\
-label_replace(
+label_join(
   last_over_time({__name__=~"probe_monitor_admitted_alarms_total|probe_monitor_audited_fpr"}[30m]),
-  "watch_job", "$1", "job", "(.*)"
+  "watch_job", "", "job"
 )"""
 
 # 1 for each target of a scorer that has a partner, which the label `watch_job` names.
@@ -38,7 +38,7 @@ def for_watch(of_scorers: str, widest: str, labels: str) -> str:
     paired = nested(of_scorers, f"* on ({TARGET}) group_left (watch_job)", PAIRS)
     # Two scorers may have one partner, so they are merged before they take its job.
     merged = f"{widest} by ({labels.replace('job', 'watch_job')}) {paired}"
-    renamed = f'label_replace({merged}, "job", "$1", "watch_job", "(.*)")'
+    renamed = f'label_join({merged}, "job", "", "watch_job")'
     return f"{widest} by ({labels}) {nested(renamed)}"
 
 
@@ -47,12 +47,12 @@ def handed_to_watch(of_scorers: str, labels: str) -> str:
     partner = f"topk by ({PROBE}) (1, group by ({PROBE}, watch_job) ({PAIRS}))"
     paired = nested(of_scorers, f"* on ({PROBE}) group_left (watch_job)", partner)
     merged = f"group by ({labels.replace('job', 'watch_job')}) {paired}"
-    renamed = f'label_replace({merged}, "job", "$1", "watch_job", "(.*)")'
+    renamed = f'label_join({merged}, "job", "", "watch_job")'
     return f"group by ({labels}) {nested(renamed)}"
 
 
 def for_scorer(of_watch: str, labels: str) -> str:
     """Series of `watch` that have these labels, for each target of its scorer."""
-    renamed = f'label_replace({nested(of_watch)}, "watch_job", "$1", "job", "(.*)")'
+    renamed = f'label_join({nested(of_watch)}, "watch_job", "", "job")'
     join = f"* on ({labels.replace('job', 'watch_job')}) group_left ()"
     return f"max by ({TARGET}) " + nested(PAIRS, join, renamed)

@@ -64,7 +64,11 @@ def outside_bound(rate: str, distance: str, limit: float) -> str:
         if long in changes.STANDS_IN_FOR:
             admitted += f"\nunless on ({CALIBRATION}) {changes.dropped_by_watch(long)}"
         scored = labelled(beyond("", long, short), "fallback", short)
-        return f"{pairs.for_scorer(admitted, TARGET)}\nor\n{scored}"
+        either = f"{pairs.for_scorer(admitted, TARGET)}\nor\n{scored}"
+        if distance != "alarm_shortfall":
+            return either
+        explained = f"{alarm_counts.shortfall_if_stops_alarmed(long)} <= {limit}"
+        return f"{nested(either)}\nunless on ({TARGET})\n{explained}"
 
     found = [changes.in_windows_without_change(in_window, changes.REPLACED, CALIBRATION)]
     for short in _SHORTER_WINDOW_OF:

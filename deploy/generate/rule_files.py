@@ -9,6 +9,10 @@ GROUP = "probe-monitor"
 _EXPRESSION = "__expr__"
 
 
+class OnOneLine(dict[str, Any]):
+    """It takes less of a ConfigMap."""
+
+
 def for_prometheus() -> dict[str, Any]:
     # One group, recordings first: each alert then sees values of its own evaluation.
     recordings = [{"record": name, "expr": expr} for name, expr in RECORDINGS.items()]
@@ -67,8 +71,10 @@ def _grafana_rule(alert: Alert) -> dict[str, Any]:
         "condition": "C",
         "data": [
             _step("A", "prometheus", 600, expr=query, instant=True, range=False),
-            _step("B", _EXPRESSION, 0, type="math", expression=returned),
-            _step("C", _EXPRESSION, 0, type="threshold", expression="B", conditions=above_zero),
+            OnOneLine(_step("B", _EXPRESSION, 0, type="math", expression=returned)),
+            OnOneLine(
+                _step("C", _EXPRESSION, 0, type="threshold", expression="B", conditions=above_zero)
+            ),
         ],
         "for": alert.wait,
         "noDataState": "OK",

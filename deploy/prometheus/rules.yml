@@ -7,21 +7,21 @@ groups:
       group by (cluster, namespace, job, probe, segment, model, target_fpr, watch_job) (
         last_over_time(probe_monitor_fpr_upper_bound[30m])
         * on (cluster, namespace, probe, segment, model, target_fpr) group_left (watch_job)
-        topk by (cluster, namespace, probe, segment, model, target_fpr) (1, label_replace(
+        topk by (cluster, namespace, probe, segment, model, target_fpr) (1, label_join(
           last_over_time({__name__=~"probe_monitor_admitted_alarms_total|probe_monitor_audited_fpr"}[30m]),
-          "watch_job", "$1", "job", "(.*)"
+          "watch_job", "", "job"
         ))
         and on (cluster, namespace, probe, segment, model, target_fpr)
-        count by (cluster, namespace, probe, segment, model, target_fpr) (group by (cluster, namespace, job, probe, segment, model, target_fpr, watch_job) (last_over_time(probe_monitor_fpr_upper_bound[30m]) or label_replace(
+        count by (cluster, namespace, probe, segment, model, target_fpr) (group by (cluster, namespace, job, probe, segment, model, target_fpr, watch_job) (last_over_time(probe_monitor_fpr_upper_bound[30m]) or label_join(
           last_over_time({__name__=~"probe_monitor_admitted_alarms_total|probe_monitor_audited_fpr"}[30m]),
-          "watch_job", "$1", "job", "(.*)"
+          "watch_job", "", "job"
         ))) <= 2
         or on (cluster, namespace, job, probe, segment, model, target_fpr)
         label_replace(last_over_time(probe_monitor_fpr_upper_bound[30m]), "watch_job", "$1-watch", "job", "(.*?)(-scorer|-run)?")
         and on (cluster, namespace, probe, segment, model, target_fpr, watch_job)
-        label_replace(
+        label_join(
           last_over_time({__name__=~"probe_monitor_admitted_alarms_total|probe_monitor_audited_fpr"}[30m]),
-          "watch_job", "$1", "job", "(.*)"
+          "watch_job", "", "job"
         )
       )
   - record: probe_monitor:calibration_in_use:info
@@ -573,11 +573,11 @@ groups:
         sqrt(sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[2m])))
         - sqrt(
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               max_over_time(probe_monitor_fpr_upper_bound[2m])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[2m]))
@@ -589,11 +589,11 @@ groups:
         sqrt(sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[5m])))
         - sqrt(
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               max_over_time(probe_monitor_fpr_upper_bound[5m])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[5m]))
@@ -605,11 +605,11 @@ groups:
         sqrt(sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[30m])))
         - sqrt(
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               max_over_time(probe_monitor_fpr_upper_bound[30m])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[30m]))
@@ -621,11 +621,11 @@ groups:
         sqrt(sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[15m])))
         - sqrt(
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               max_over_time(probe_monitor_fpr_upper_bound[15m])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[15m]))
@@ -637,11 +637,11 @@ groups:
         sqrt(sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[1h])))
         - sqrt(
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               max_over_time(probe_monitor_fpr_upper_bound[1h])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[1h]))
@@ -653,11 +653,11 @@ groups:
         sqrt(sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[6h])))
         - sqrt(
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               max_over_time(probe_monitor_fpr_upper_bound[6h])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[6h]))
@@ -670,11 +670,11 @@ groups:
         - sqrt(
           (
             max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-              label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+              label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
                 max_over_time(probe_monitor_fpr_upper_bound[2m])
                 * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
                 probe_monitor:watch_job:paired
-              ), "job", "$1", "watch_job", "(.*)")
+              ), "job", "", "watch_job")
             ) - 1
           )
           * ignoring (target_fpr) group_left ()
@@ -694,11 +694,11 @@ groups:
         - sqrt(
           (
             max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-              label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+              label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
                 max_over_time(probe_monitor_fpr_upper_bound[5m])
                 * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
                 probe_monitor:watch_job:paired
-              ), "job", "$1", "watch_job", "(.*)")
+              ), "job", "", "watch_job")
             ) - 1
           )
           * ignoring (target_fpr) group_left ()
@@ -718,11 +718,11 @@ groups:
         - sqrt(
           (
             max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-              label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+              label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
                 max_over_time(probe_monitor_fpr_upper_bound[30m])
                 * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
                 probe_monitor:watch_job:paired
-              ), "job", "$1", "watch_job", "(.*)")
+              ), "job", "", "watch_job")
             ) - 1
           )
           * ignoring (target_fpr) group_left ()
@@ -742,11 +742,11 @@ groups:
         - sqrt(
           (
             max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-              label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+              label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
                 max_over_time(probe_monitor_fpr_upper_bound[15m])
                 * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
                 probe_monitor:watch_job:paired
-              ), "job", "$1", "watch_job", "(.*)")
+              ), "job", "", "watch_job")
             ) - 1
           )
           * ignoring (target_fpr) group_left ()
@@ -766,11 +766,11 @@ groups:
         - sqrt(
           (
             max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-              label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+              label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
                 max_over_time(probe_monitor_fpr_upper_bound[1h])
                 * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
                 probe_monitor:watch_job:paired
-              ), "job", "$1", "watch_job", "(.*)")
+              ), "job", "", "watch_job")
             ) - 1
           )
           * ignoring (target_fpr) group_left ()
@@ -790,11 +790,11 @@ groups:
         - sqrt(
           (
             max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-              label_replace(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+              label_join(max by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
                 max_over_time(probe_monitor_fpr_upper_bound[6h])
                 * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
                 probe_monitor:watch_job:paired
-              ), "job", "$1", "watch_job", "(.*)")
+              ), "job", "", "watch_job")
             ) - 1
           )
           * ignoring (target_fpr) group_left ()
@@ -812,11 +812,11 @@ groups:
       2 * (
         sqrt(
           min by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               min_over_time(probe_monitor_fpr_lower_bound[2m])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (
@@ -837,11 +837,11 @@ groups:
       2 * (
         sqrt(
           min by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               min_over_time(probe_monitor_fpr_lower_bound[5m])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (
@@ -862,11 +862,11 @@ groups:
       2 * (
         sqrt(
           min by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               min_over_time(probe_monitor_fpr_lower_bound[30m])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (
@@ -887,11 +887,11 @@ groups:
       2 * (
         sqrt(
           min by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               min_over_time(probe_monitor_fpr_lower_bound[15m])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (
@@ -912,11 +912,11 @@ groups:
       2 * (
         sqrt(
           min by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               min_over_time(probe_monitor_fpr_lower_bound[1h])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (
@@ -937,11 +937,11 @@ groups:
       2 * (
         sqrt(
           min by (cluster, namespace, job, probe, segment, model, target_fpr) (
-            label_replace(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
+            label_join(min by (cluster, namespace, watch_job, probe, segment, model, target_fpr) (
               min_over_time(probe_monitor_fpr_lower_bound[6h])
               * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
               probe_monitor:watch_job:paired
-            ), "job", "$1", "watch_job", "(.*)")
+            ), "job", "", "watch_job")
           )
           * ignoring (target_fpr) group_left ()
           sum by (cluster, namespace, job, probe, segment, model) (
@@ -962,7 +962,7 @@ groups:
       max by (cluster, namespace, job, probe, segment, model, target_fpr) (
         probe_monitor:watch_job:paired
         * on (cluster, namespace, watch_job, probe, segment, model) group_left ()
-        label_replace((
+        label_join((
           group by (cluster, namespace, job, probe, segment, model) (
             increase(probe_monitor_admitted_total[5m]) > 0
             or
@@ -972,20 +972,20 @@ groups:
             unless on (cluster, namespace, job)
             increase(probe_monitor_drift_skipped_total{reason="unknown_calibration"}[5m]) > 0
           )
-        ), "watch_job", "$1", "job", "(.*)")
+        ), "watch_job", "", "job")
       )
       unless
       (
         max by (cluster, namespace, job, probe, segment, model, target_fpr) (
           probe_monitor:watch_job:paired
           * on (cluster, namespace, watch_job) group_left ()
-          label_replace((
+          label_join((
             max by (cluster, namespace, job) (
               sum by (cluster, namespace, job, topic) (
                 max by (cluster, namespace, job, topic, partition) (probe_monitor_consumer_lag_records)
               )
             ) > 1000
-          ), "watch_job", "$1", "job", "(.*)")
+          ), "watch_job", "", "job")
         )
         > on (cluster, namespace, job) group_left ()
         sum by (cluster, namespace, job) (increase(probe_monitor_scored_total[5m]))
@@ -995,7 +995,7 @@ groups:
       max by (cluster, namespace, job, probe, segment, model, target_fpr) (
         probe_monitor:watch_job:paired
         * on (cluster, namespace, watch_job, probe, segment, model) group_left ()
-        label_replace((
+        label_join((
           group by (cluster, namespace, job, probe, segment, model) (
             increase(probe_monitor_admitted_total[30m]) > 0
             or
@@ -1005,20 +1005,20 @@ groups:
             unless on (cluster, namespace, job)
             increase(probe_monitor_drift_skipped_total{reason="unknown_calibration"}[30m]) > 0
           )
-        ), "watch_job", "$1", "job", "(.*)")
+        ), "watch_job", "", "job")
       )
       unless
       (
         max by (cluster, namespace, job, probe, segment, model, target_fpr) (
           probe_monitor:watch_job:paired
           * on (cluster, namespace, watch_job) group_left ()
-          label_replace((
+          label_join((
             max by (cluster, namespace, job) (
               sum by (cluster, namespace, job, topic) (
                 max by (cluster, namespace, job, topic, partition) (probe_monitor_consumer_lag_records)
               )
             ) > 1000
-          ), "watch_job", "$1", "job", "(.*)")
+          ), "watch_job", "", "job")
         )
         > on (cluster, namespace, job) group_left ()
         sum by (cluster, namespace, job) (increase(probe_monitor_scored_total[30m]))
@@ -1027,11 +1027,11 @@ groups:
     expr: |-
       5 * (
         max by (cluster, namespace, job, probe, target_fpr) (
-          label_replace(max by (cluster, namespace, watch_job, probe, target_fpr) (
+          label_join(max by (cluster, namespace, watch_job, probe, target_fpr) (
             max by (cluster, namespace, job, probe, segment, model, target_fpr) (max_over_time(probe_monitor_fpr_upper_bound[6h]))
             * on (cluster, namespace, job, probe, segment, model, target_fpr) group_left (watch_job)
             probe_monitor:watch_job:paired
-          ), "job", "$1", "watch_job", "(.*)")
+          ), "job", "", "watch_job")
         )
         or
         group by (cluster, namespace, job, probe, target_fpr) (last_over_time(probe_monitor_slice_alarms_total[5m]))
@@ -1053,7 +1053,7 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_fpr:ratio5m
                   and probe_monitor:admitted_fpr_excess:sigmas5m > 6
                   unless on (cluster, namespace, job, probe, segment, model) (
@@ -1062,7 +1062,7 @@ groups:
                     (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
                     and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
                   )
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1079,11 +1079,11 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_fpr:ratio15m
                   and probe_monitor:admitted_fpr_excess:sigmas15m > 6
                   and probe_monitor:admitted_fpr_excess:sigmas5m > 2
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1100,7 +1100,7 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_fpr:ratio30m
                   and probe_monitor:admitted_fpr_excess:sigmas30m > 6
                   unless on (cluster, namespace, job, probe, segment, model) (
@@ -1109,7 +1109,7 @@ groups:
                     (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
                     and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
                   )
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1126,11 +1126,11 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_fpr:ratio1h
                   and probe_monitor:admitted_fpr_excess:sigmas1h > 6
                   and probe_monitor:admitted_fpr_excess:sigmas5m > 2
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1147,11 +1147,11 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_fpr:ratio6h
                   and probe_monitor:admitted_fpr_excess:sigmas6h > 6
                   and probe_monitor:admitted_fpr_excess:sigmas30m > 2
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1176,9 +1176,9 @@ groups:
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
             probe_monitor:watch_job:paired
             * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-            label_replace((
+            label_join((
               probe_monitor:admitted_fpr_excess:sigmas2m != 0
-            ), "watch_job", "$1", "job", "(.*)")
+            ), "watch_job", "", "job")
           )
           or probe_monitor:fpr_excess:sigmas2m
         ) <= 2
@@ -1192,9 +1192,9 @@ groups:
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
             probe_monitor:watch_job:paired
             * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-            label_replace((
+            label_join((
               probe_monitor:admitted_fpr_excess:sigmas5m != 0
-            ), "watch_job", "$1", "job", "(.*)")
+            ), "watch_job", "", "job")
           )
           or probe_monitor:fpr_excess:sigmas5m
         ) <= 2
@@ -1217,7 +1217,7 @@ groups:
         max by (cluster, namespace, job, probe, segment, model, target_fpr) (
           probe_monitor:watch_job:paired
           * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-          label_replace((
+          label_join((
             max by (cluster, namespace, job, probe, segment, model, target_fpr) (
               (
                 max by (cluster, namespace, job, probe, segment, model, target_fpr, calibration_id) (probe_monitor_audited_fpr_floor)
@@ -1226,20 +1226,20 @@ groups:
               )
               and on (cluster, namespace, job, probe, segment, model, calibration_id)
               group by (cluster, namespace, job, probe, segment, model, calibration_id) (
-                label_replace(group by (cluster, namespace, watch_job, probe, segment, model, calibration_id) (
+                label_join(group by (cluster, namespace, watch_job, probe, segment, model, calibration_id) (
                   probe_monitor:calibration_in_use:info
                   * on (cluster, namespace, job, probe) group_left (watch_job)
                   topk by (cluster, namespace, job, probe) (1, group by (cluster, namespace, job, probe, watch_job) (probe_monitor:watch_job:paired))
-                ), "job", "$1", "watch_job", "(.*)")
+                ), "job", "", "watch_job")
               )
             )
-          ), "watch_job", "$1", "job", "(.*)")
+          ), "watch_job", "", "job")
         )
         or
         max by (cluster, namespace, job, probe, segment, model, target_fpr) (
           probe_monitor:watch_job:paired
           * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-          label_replace((
+          label_join((
             (
               (
                 max by (cluster, namespace, job, probe, segment, model, target_fpr) (probe_monitor_audited_fpr{bound="worst_lower"})
@@ -1262,7 +1262,7 @@ groups:
               ) / 2
             )
             unless on (cluster, namespace, job) last_over_time(probe_monitor_audited_fpr_floor[10m])
-          ), "watch_job", "$1", "job", "(.*)")
+          ), "watch_job", "", "job")
         )
         unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_replaced:within15m
       )
@@ -1283,7 +1283,7 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_alarm_rate:ratio5m
                   and probe_monitor:admitted_alarm_excess:sigmas5m > 6
                   unless on (cluster, namespace, job, probe, segment, model) (
@@ -1292,7 +1292,7 @@ groups:
                     (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
                     and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
                   )
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1309,11 +1309,11 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_alarm_rate:ratio15m
                   and probe_monitor:admitted_alarm_excess:sigmas15m > 6
                   and probe_monitor:admitted_alarm_excess:sigmas5m > 2
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1330,7 +1330,7 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_alarm_rate:ratio30m
                   and probe_monitor:admitted_alarm_excess:sigmas30m > 6
                   unless on (cluster, namespace, job, probe, segment, model) (
@@ -1339,7 +1339,7 @@ groups:
                     (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
                     and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
                   )
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1356,11 +1356,11 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_alarm_rate:ratio1h
                   and probe_monitor:admitted_alarm_excess:sigmas1h > 6
                   and probe_monitor:admitted_alarm_excess:sigmas5m > 2
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1377,11 +1377,11 @@ groups:
               max by (cluster, namespace, job, probe, segment, model, target_fpr) (
                 probe_monitor:watch_job:paired
                 * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-                label_replace((
+                label_join((
                   probe_monitor:admitted_alarm_rate:ratio6h
                   and probe_monitor:admitted_alarm_excess:sigmas6h > 6
                   and probe_monitor:admitted_alarm_excess:sigmas30m > 2
-                ), "watch_job", "$1", "job", "(.*)")
+                ), "watch_job", "", "job")
               )
               or
               label_replace((
@@ -1406,9 +1406,9 @@ groups:
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
             probe_monitor:watch_job:paired
             * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-            label_replace((
+            label_join((
               probe_monitor:admitted_alarm_excess:sigmas2m != 0
-            ), "watch_job", "$1", "job", "(.*)")
+            ), "watch_job", "", "job")
           )
           or probe_monitor:alarm_excess:sigmas2m
         ) <= 2
@@ -1422,9 +1422,9 @@ groups:
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
             probe_monitor:watch_job:paired
             * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-            label_replace((
+            label_join((
               probe_monitor:admitted_alarm_excess:sigmas5m != 0
-            ), "watch_job", "$1", "job", "(.*)")
+            ), "watch_job", "", "job")
           )
           or probe_monitor:alarm_excess:sigmas5m
         ) <= 2
@@ -1447,25 +1447,44 @@ groups:
         (
           label_replace((
             (
-              max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-                probe_monitor:watch_job:paired
-                * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+              (
+                max by (cluster, namespace, job, probe, segment, model, target_fpr) (
+                  probe_monitor:watch_job:paired
+                  * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+                  label_join((
+                    probe_monitor:admitted_alarm_rate:ratio5m
+                    and probe_monitor:admitted_alarm_shortfall:sigmas5m > 8.5
+                    unless on (cluster, namespace, job, probe, segment, model) (
+                      last_over_time(probe_monitor_drift_calibration_info[5m])
+                      unless on (cluster, namespace, probe, segment, model, calibration_id)
+                      (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
+                      and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
+                    )
+                  ), "watch_job", "", "job")
+                )
+                or
                 label_replace((
-                  probe_monitor:admitted_alarm_rate:ratio5m
-                  and probe_monitor:admitted_alarm_shortfall:sigmas5m > 8.5
-                  unless on (cluster, namespace, job, probe, segment, model) (
-                    last_over_time(probe_monitor_drift_calibration_info[5m])
-                    unless on (cluster, namespace, probe, segment, model, calibration_id)
-                    (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
-                    and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
-                  )
-                ), "watch_job", "$1", "job", "(.*)")
+                  probe_monitor:alarm_rate:ratio5m
+                  and probe_monitor:alarm_shortfall:sigmas5m > 8.5
+                ), "fallback", "5m", "", "")
               )
-              or
-              label_replace((
-                probe_monitor:alarm_rate:ratio5m
-                and probe_monitor:alarm_shortfall:sigmas5m > 8.5
-              ), "fallback", "5m", "", "")
+              unless on (cluster, namespace, job, probe, segment, model, target_fpr)
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, model, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[5m]))
+                  * ignoring (target_fpr) group_left ()
+                  sum by (cluster, namespace, job, probe, segment, model) (
+                    increase(probe_monitor_scored_total{truth="unknown"}[5m]) * on (cluster, namespace, job, probe, segment, model) group_left () (1 - max by (cluster, namespace, job, probe, segment, model) (max_over_time(probe_monitor_max_positive_rate[5m])))
+                    or increase(probe_monitor_scored_total{truth="unknown"}[5m]) * 0.95
+                    or increase(probe_monitor_scored_total{truth="negative"}[5m])
+                  )
+                )
+                - sqrt(
+                  sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[5m]))
+                  + ignoring (target_fpr) group_left ()
+                  (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_stopped_total{truth!="positive"}[5m])) > 0)
+                )
+              ) <= 8.5
             )
             unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_replaced:within5m
             and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_replaced:within15m
@@ -1473,46 +1492,84 @@ groups:
           or
           label_replace((
             (
-              max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-                probe_monitor:watch_job:paired
-                * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+              (
+                max by (cluster, namespace, job, probe, segment, model, target_fpr) (
+                  probe_monitor:watch_job:paired
+                  * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+                  label_join((
+                    probe_monitor:admitted_alarm_rate:ratio15m
+                    and probe_monitor:admitted_alarm_shortfall:sigmas15m > 8.5
+                    and probe_monitor:admitted_alarm_shortfall:sigmas5m > 2
+                  ), "watch_job", "", "job")
+                )
+                or
                 label_replace((
-                  probe_monitor:admitted_alarm_rate:ratio15m
-                  and probe_monitor:admitted_alarm_shortfall:sigmas15m > 8.5
-                  and probe_monitor:admitted_alarm_shortfall:sigmas5m > 2
-                ), "watch_job", "$1", "job", "(.*)")
+                  probe_monitor:alarm_rate:ratio15m
+                  and probe_monitor:alarm_shortfall:sigmas15m > 8.5
+                  and probe_monitor:alarm_shortfall:sigmas5m > 2
+                ), "fallback", "5m", "", "")
               )
-              or
-              label_replace((
-                probe_monitor:alarm_rate:ratio15m
-                and probe_monitor:alarm_shortfall:sigmas15m > 8.5
-                and probe_monitor:alarm_shortfall:sigmas5m > 2
-              ), "fallback", "5m", "", "")
+              unless on (cluster, namespace, job, probe, segment, model, target_fpr)
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, model, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[15m]))
+                  * ignoring (target_fpr) group_left ()
+                  sum by (cluster, namespace, job, probe, segment, model) (
+                    increase(probe_monitor_scored_total{truth="unknown"}[15m]) * on (cluster, namespace, job, probe, segment, model) group_left () (1 - max by (cluster, namespace, job, probe, segment, model) (max_over_time(probe_monitor_max_positive_rate[15m])))
+                    or increase(probe_monitor_scored_total{truth="unknown"}[15m]) * 0.95
+                    or increase(probe_monitor_scored_total{truth="negative"}[15m])
+                  )
+                )
+                - sqrt(
+                  sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m]))
+                  + ignoring (target_fpr) group_left ()
+                  (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_stopped_total{truth!="positive"}[15m])) > 0)
+                )
+              ) <= 8.5
             )
             unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_replaced:within15m
           ), "window", "15m", "", "")
           or
           label_replace((
             (
-              max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-                probe_monitor:watch_job:paired
-                * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+              (
+                max by (cluster, namespace, job, probe, segment, model, target_fpr) (
+                  probe_monitor:watch_job:paired
+                  * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+                  label_join((
+                    probe_monitor:admitted_alarm_rate:ratio30m
+                    and probe_monitor:admitted_alarm_shortfall:sigmas30m > 8.5
+                    unless on (cluster, namespace, job, probe, segment, model) (
+                      last_over_time(probe_monitor_drift_calibration_info[30m])
+                      unless on (cluster, namespace, probe, segment, model, calibration_id)
+                      (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
+                      and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
+                    )
+                  ), "watch_job", "", "job")
+                )
+                or
                 label_replace((
-                  probe_monitor:admitted_alarm_rate:ratio30m
-                  and probe_monitor:admitted_alarm_shortfall:sigmas30m > 8.5
-                  unless on (cluster, namespace, job, probe, segment, model) (
-                    last_over_time(probe_monitor_drift_calibration_info[30m])
-                    unless on (cluster, namespace, probe, segment, model, calibration_id)
-                    (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
-                    and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
-                  )
-                ), "watch_job", "$1", "job", "(.*)")
+                  probe_monitor:alarm_rate:ratio30m
+                  and probe_monitor:alarm_shortfall:sigmas30m > 8.5
+                ), "fallback", "30m", "", "")
               )
-              or
-              label_replace((
-                probe_monitor:alarm_rate:ratio30m
-                and probe_monitor:alarm_shortfall:sigmas30m > 8.5
-              ), "fallback", "30m", "", "")
+              unless on (cluster, namespace, job, probe, segment, model, target_fpr)
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, model, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[30m]))
+                  * ignoring (target_fpr) group_left ()
+                  sum by (cluster, namespace, job, probe, segment, model) (
+                    increase(probe_monitor_scored_total{truth="unknown"}[30m]) * on (cluster, namespace, job, probe, segment, model) group_left () (1 - max by (cluster, namespace, job, probe, segment, model) (max_over_time(probe_monitor_max_positive_rate[30m])))
+                    or increase(probe_monitor_scored_total{truth="unknown"}[30m]) * 0.95
+                    or increase(probe_monitor_scored_total{truth="negative"}[30m])
+                  )
+                )
+                - sqrt(
+                  sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[30m]))
+                  + ignoring (target_fpr) group_left ()
+                  (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_stopped_total{truth!="positive"}[30m])) > 0)
+                )
+              ) <= 8.5
             )
             unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_replaced:within30m
             and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_replaced:within1h
@@ -1520,42 +1577,80 @@ groups:
           or
           label_replace((
             (
-              max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-                probe_monitor:watch_job:paired
-                * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+              (
+                max by (cluster, namespace, job, probe, segment, model, target_fpr) (
+                  probe_monitor:watch_job:paired
+                  * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+                  label_join((
+                    probe_monitor:admitted_alarm_rate:ratio1h
+                    and probe_monitor:admitted_alarm_shortfall:sigmas1h > 8.5
+                    and probe_monitor:admitted_alarm_shortfall:sigmas5m > 2
+                  ), "watch_job", "", "job")
+                )
+                or
                 label_replace((
-                  probe_monitor:admitted_alarm_rate:ratio1h
-                  and probe_monitor:admitted_alarm_shortfall:sigmas1h > 8.5
-                  and probe_monitor:admitted_alarm_shortfall:sigmas5m > 2
-                ), "watch_job", "$1", "job", "(.*)")
+                  probe_monitor:alarm_rate:ratio1h
+                  and probe_monitor:alarm_shortfall:sigmas1h > 8.5
+                  and probe_monitor:alarm_shortfall:sigmas5m > 2
+                ), "fallback", "5m", "", "")
               )
-              or
-              label_replace((
-                probe_monitor:alarm_rate:ratio1h
-                and probe_monitor:alarm_shortfall:sigmas1h > 8.5
-                and probe_monitor:alarm_shortfall:sigmas5m > 2
-              ), "fallback", "5m", "", "")
+              unless on (cluster, namespace, job, probe, segment, model, target_fpr)
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, model, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[1h]))
+                  * ignoring (target_fpr) group_left ()
+                  sum by (cluster, namespace, job, probe, segment, model) (
+                    increase(probe_monitor_scored_total{truth="unknown"}[1h]) * on (cluster, namespace, job, probe, segment, model) group_left () (1 - max by (cluster, namespace, job, probe, segment, model) (max_over_time(probe_monitor_max_positive_rate[1h])))
+                    or increase(probe_monitor_scored_total{truth="unknown"}[1h]) * 0.95
+                    or increase(probe_monitor_scored_total{truth="negative"}[1h])
+                  )
+                )
+                - sqrt(
+                  sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h]))
+                  + ignoring (target_fpr) group_left ()
+                  (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_stopped_total{truth!="positive"}[1h])) > 0)
+                )
+              ) <= 8.5
             )
             unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_replaced:within1h
           ), "window", "1h", "", "")
           or
           label_replace((
             (
-              max by (cluster, namespace, job, probe, segment, model, target_fpr) (
-                probe_monitor:watch_job:paired
-                * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+              (
+                max by (cluster, namespace, job, probe, segment, model, target_fpr) (
+                  probe_monitor:watch_job:paired
+                  * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
+                  label_join((
+                    probe_monitor:admitted_alarm_rate:ratio6h
+                    and probe_monitor:admitted_alarm_shortfall:sigmas6h > 8.5
+                    and probe_monitor:admitted_alarm_shortfall:sigmas30m > 2
+                  ), "watch_job", "", "job")
+                )
+                or
                 label_replace((
-                  probe_monitor:admitted_alarm_rate:ratio6h
-                  and probe_monitor:admitted_alarm_shortfall:sigmas6h > 8.5
-                  and probe_monitor:admitted_alarm_shortfall:sigmas30m > 2
-                ), "watch_job", "$1", "job", "(.*)")
+                  probe_monitor:alarm_rate:ratio6h
+                  and probe_monitor:alarm_shortfall:sigmas6h > 8.5
+                  and probe_monitor:alarm_shortfall:sigmas30m > 2
+                ), "fallback", "30m", "", "")
               )
-              or
-              label_replace((
-                probe_monitor:alarm_rate:ratio6h
-                and probe_monitor:alarm_shortfall:sigmas6h > 8.5
-                and probe_monitor:alarm_shortfall:sigmas30m > 2
-              ), "fallback", "30m", "", "")
+              unless on (cluster, namespace, job, probe, segment, model, target_fpr)
+              2 * (
+                sqrt(
+                  min by (cluster, namespace, job, probe, segment, model, target_fpr) (min_over_time(probe_monitor_fpr_lower_bound[6h]))
+                  * ignoring (target_fpr) group_left ()
+                  sum by (cluster, namespace, job, probe, segment, model) (
+                    increase(probe_monitor_scored_total{truth="unknown"}[6h]) * on (cluster, namespace, job, probe, segment, model) group_left () (1 - max by (cluster, namespace, job, probe, segment, model) (max_over_time(probe_monitor_max_positive_rate[6h])))
+                    or increase(probe_monitor_scored_total{truth="unknown"}[6h]) * 0.95
+                    or increase(probe_monitor_scored_total{truth="negative"}[6h])
+                  )
+                )
+                - sqrt(
+                  sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h]))
+                  + ignoring (target_fpr) group_left ()
+                  (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_stopped_total{truth!="positive"}[6h])) > 0)
+                )
+              ) <= 8.5
             )
             unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_replaced:within6h
           ), "window", "6h", "", "")
@@ -1573,9 +1668,9 @@ groups:
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
             probe_monitor:watch_job:paired
             * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-            label_replace((
+            label_join((
               probe_monitor:admitted_alarm_shortfall:sigmas2m != 0
-            ), "watch_job", "$1", "job", "(.*)")
+            ), "watch_job", "", "job")
           )
           or probe_monitor:alarm_shortfall:sigmas2m
         ) <= 2
@@ -1589,9 +1684,9 @@ groups:
           max by (cluster, namespace, job, probe, segment, model, target_fpr) (
             probe_monitor:watch_job:paired
             * on (cluster, namespace, watch_job, probe, segment, model, target_fpr) group_left ()
-            label_replace((
+            label_join((
               probe_monitor:admitted_alarm_shortfall:sigmas5m != 0
-            ), "watch_job", "$1", "job", "(.*)")
+            ), "watch_job", "", "job")
           )
           or probe_monitor:alarm_shortfall:sigmas5m
         ) <= 2
@@ -1978,11 +2073,11 @@ groups:
         max by (cluster, namespace, job, probe, segment, model, target_fpr) (
           probe_monitor:watch_job:paired
           * on (cluster, namespace, watch_job, probe, segment, model) group_left ()
-          label_replace((
+          label_join((
             256 * (1 + sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total[1h])))
             and on (cluster, namespace, job, probe, segment, model)
             max_over_time(probe_monitor_drift_ids_too_broad[5m]) > 0
-          ), "watch_job", "$1", "job", "(.*)")
+          ), "watch_job", "", "job")
         )
         < on (cluster, namespace, job, probe, segment, model) group_left ()
         sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total[1h]))

@@ -73,6 +73,8 @@ class Calibration:
     max_positive_rate: float | None = None
     """Set by `recalibrate`, whose `negatives` come from live traffic with up to this share of
     positives. The FPR is then at most the target / (1 − this), and its bounds are wider."""
+    _collected_with: str | None = field(default=None, repr=False)
+    """The layer and weights with which `collect` made its margins, in words."""
     _gate: tuple[RecordedGateResult, ...] = field(default=(), repr=False)
     _has_check: bool = field(default=True, repr=False)
 
@@ -156,6 +158,7 @@ class Calibration:
             model=stored.model,
             window=stored.window,
             max_positive_rate=stored.max_positive_rate,
+            _collected_with=stored.collected_with,
             _gate=stored.gate,
             _has_check=stored.check is not None,
         )
@@ -174,6 +177,7 @@ class Calibration:
             model=self.model,
             window=self.window,
             max_positive_rate=self.max_positive_rate,
+            collected_with=self._collected_with,
             gate=self._gate,
             negatives=self.negatives.tolist(),
         )

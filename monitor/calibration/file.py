@@ -60,6 +60,7 @@ class CalibrationFile(BaseModel):
     window: Annotated[StrictInt, Field(ge=1, le=MAX_WINDOW)] | None = None
     direction: Direction = "high"
     model: str | None = None
+    collected_with: str | None = None
     max_positive_rate: Annotated[float, Field(gt=0, lt=1, strict=True)] | None = None
     check: str | None = None
     gate: tuple[RecordedGateResult, ...] = ()
@@ -148,7 +149,7 @@ def stated_id(file: Path) -> str | None:
 
 def write(path: Path, contents: CalibrationFile) -> Path | None:
     """Returns where the old file was kept, if it was. Raises CalibrationError."""
-    optional = ("window", "max_positive_rate", "check")
+    optional = ("window", "collected_with", "max_positive_rate", "check")
     unset = {name for name in optional if getattr(contents, name) is None}
     try:
         file = path_behind(path)

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated
 
@@ -102,6 +102,7 @@ def calibrate(
         )
     except CalibrationError as error:
         raise CalibrationError(f"{file}: {error}") from None
+    calibration = replace(calibration, _collected_with=min(rows.collected_with, default=None))
     _show_recall(file, calibration, rows.negatives.positives)
     if kept := calibration.save(output):
         say(f"kept the old {output} as {kept}")

@@ -16,6 +16,7 @@ from typer.main import get_command_name
 from monitor.cli.audit import audit, review
 from monitor.cli.calibrate import calibrate, thresholds
 from monitor.cli.claims import claims
+from monitor.cli.collect import collect
 from monitor.cli.daemons import check_config, run, watch
 from monitor.cli.demo import demo
 from monitor.cli.drift import drift
@@ -25,7 +26,7 @@ from monitor.cli.score import score, verify
 
 _TASKS: dict[str, tuple[Callable[..., None], ...]] = {
     "Try it": (demo,),
-    "Calibrate a probe": (calibrate, thresholds, gate, report, score),
+    "Calibrate a probe": (collect, calibrate, thresholds, gate, report, score),
     "Run on Kafka": (run, watch, check_config),
     "Look into claims": (claims, verify, drift),
     "Measure with reviewers": (review, audit),

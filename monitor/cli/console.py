@@ -19,7 +19,9 @@ def warn(*messages: str) -> None:
 
 
 @contextmanager
-def progress_bar(name: str, *, shown: bool = True) -> Iterator[OnProgress | None]:
+def progress_bar(
+    name: str, *, shown: bool = True, in_bytes: bool = True
+) -> Iterator[OnProgress | None]:
     """The `progress` argument for reading a file: a bar on stderr, when that is a terminal."""
     is_being_typed = name == STDIN and sys.stdin.isatty()
     if not shown or is_being_typed or not sys.stderr.isatty():
@@ -32,7 +34,7 @@ def progress_bar(name: str, *, shown: bool = True) -> Iterator[OnProgress | None
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),
-        progress.DownloadColumn(),
+        progress.DownloadColumn() if in_bytes else progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
         console=Console(stderr=True, soft_wrap=True),
         transient=True,

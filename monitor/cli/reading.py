@@ -10,6 +10,7 @@ from typing import Any
 
 from monitor.calibration.calibration import Calibration
 from monitor.cli.console import progress_bar, say, warn
+from monitor.errors import InputError
 from monitor.files.formats.block import Block
 from monitor.files.labels import Labels
 from monitor.files.outputs import naming_a_full_disk
@@ -56,7 +57,10 @@ def read_rows(
 
 def read_rows_for(calibration: Calibration, file: str, **options: Any) -> Selection:
     """The same, reduced and checked as the calibration's own negatives were."""
-    return read_rows(file, calibration.model, reduction=calibration._reduction, **options)
+    rows = read_rows(file, calibration.model, reduction=calibration._reduction, **options)
+    if (own := calibration._collected_with) and (others := rows.collected_with - {own}):
+        raise InputError(f"{rows.name}: it was collected with {min(others)}, and not with {own}")
+    return rows
 
 
 def _write(lines: bytes) -> None:

@@ -7,17 +7,18 @@ import signal
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from monitor.calibration.calibration import Calibration
-from monitor.config.settings import ProbeSettings, Settings
+from monitor.config.settings import ProbeSettings, Settings, TapsAlone, TapSettings
 from monitor.errors import CalibrationError, ConfigError, InputError
 from monitor.scoring.probes import Probe, Route
 from monitor.validation import describe
 
+_Model = TypeVar("_Model", bound=BaseModel)
 _PREFIX = "PROBE_MONITOR_"
 _MAX_FILE_BYTES = 1024 * 1024
 # Parsing JSON holds the GIL. Past this size it would pause scoring, so another process does it.
@@ -28,6 +29,27 @@ _VERBATIM_KEYS = {"password", "username", "client_id", "client_secret"}
 
 def load_settings(path: Path) -> Settings:
     """Raises ConfigError, naming the key or line. The message never quotes a value."""
+    return _load(path, Settings)
+
+
+def load_taps(path: Path) -> Mapping[str, TapSettings]:
+    """Of the probes that have `weights`. Raises ConfigError."""
+    return tapped(_load(path, TapsAlone).probes)
+
+
+def tapped(probes: Mapping[str, TapSettings]) -> dict[str, TapSettings]:
+    taps = {
+        name: it for name, it in probes.items() if it.weights or it.stop_at or it.layer is not None
+    }
+    for name, tap in taps.items():
+        if not tap.weights or tap.layer is None:
+            raise ConfigError(f"probes.{name}: in vLLM, a probe needs both `weights` and `layer`")
+    if not taps:
+        raise ConfigError("no probe has `weights` and `layer`, so vLLM would compute no margin")
+    return taps
+
+
+def _load(path: Path, model: type[_Model]) -> _Model:
     try:
         if path.stat().st_size > _MAX_FILE_BYTES:
             raise ConfigError(f"{path} is over 1 MiB, too large for a configuration")
@@ -39,7 +61,7 @@ def load_settings(path: Path) -> Settings:
     document = document or {}
     overridden = _apply_environment(document, os.environ)
     try:
-        return Settings.model_validate(document, context={"folder": path.absolute().parent})
+        return model.model_validate(document, context={"folder": path.absolute().parent})
     except ValidationError as error:
         source = f"{path} with {', '.join(overridden)}" if overridden else path
         raise ConfigError(f"{source}: {describe(error)}") from None

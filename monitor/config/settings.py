@@ -16,7 +16,7 @@ from pydantic import (
 )
 
 from monitor.audit.live.picker import ReviewSettings
-from monitor.calibration.thresholds import parse_confidence, parse_targets
+from monitor.calibration.thresholds import parse_confidence, parse_target, parse_targets
 from monitor.drift.settings import DriftSettings
 from monitor.drift.slices import checked_fields
 from monitor.records.batch import MAX_MESSAGE_BYTES
@@ -260,7 +260,15 @@ def _in_full(model: Any) -> Any:
     return model if isinstance(model, dict | ModelSettings) else {"calibration": model}
 
 
-class ProbeSettings(Section):
+class TapSettings(Section):
+    """For the vLLM plug-in. The daemons ignore them."""
+
+    weights: FilePath | None = None
+    layer: int | None = None
+    stop_at: Annotated[str | None, BeforeValidator(parse_target)] = None
+
+
+class ProbeSettings(TapSettings):
     calibration: FilePath
     target_fprs: _Targets
     confidence: Annotated[float | None, BeforeValidator(parse_confidence)] = None
@@ -280,6 +288,16 @@ class ProbeSettings(Section):
         """Every calibration file, by model and then by segment. A default one's name is empty."""
         owners: dict[str, ProbeSettings | ModelSettings] = {"": self, **self.models}
         return {model: {"": it.calibration, **it.segments} for model, it in owners.items()}
+
+
+class _TapAlone(TapSettings, extra="ignore"):
+    pass
+
+
+class TapsAlone(Section, extra="ignore"):
+    """All that `collect` needs of the file, which may name no calibration or broker yet."""
+
+    probes: dict[Name, _TapAlone]
 
 
 class HttpSettings(Section):

@@ -44,7 +44,7 @@ from monitor.records.batch import (
     truths_of,
 )
 from monitor.records.decoding.values import read_field
-from monitor.records.spellings import INLINE, NO_VALUE_WORDS
+from monitor.records.spellings import COLLECTED_WITH, INLINE, NO_VALUE_WORDS
 
 _USUAL_SEGMENT_COLUMNS = ("segment", "source")
 _MOST_SEGMENTS, _MOST_NAMES_KEPT = 10_000, 100
@@ -86,6 +86,7 @@ class Selection:
     negatives: Negatives
     """With the positives that have a good margin, left out or not."""
     probe_ids: set[str]
+    collected_with: set[str]
     notes: list[str]
     """What was inferred or skipped, for the user to see."""
     warnings: list[str]
@@ -98,6 +99,9 @@ class Selection:
         """Raises InputError unless they are fit for negatives, of one probe and of this model."""
         try:
             refuse_several_probes(self.probe_ids)
+            if len(self.collected_with) > 1:
+                taps = listed(sorted(self.collected_with))
+                raise InputError(f"the rows were collected in several ways ({taps}); collect again")
             refuse_other_models(self.negatives.models, model)
             check_negatives(self.negatives, accept)
         except InputError as error:
@@ -182,7 +186,9 @@ class _Selector:
         self._on_tokens, aggregate = on_tokens, reduction.aggregate
         self._margins, self._truths = [np.empty(0)], [np.empty(0, np.int8)]
         self._positives, self._stopped = [np.empty(0)], [np.empty(0, bool)]
-        self._producers: dict[str, set[str]] = {"model": set(), "probe_id": set()}
+        self._producers: dict[str, set[str]] = {
+            name: set() for name in ("model", "probe_id", COLLECTED_WITH)
+        }
         self._repeats = RepeatFinder(self._reader, expects_tokens=aggregate is not None)
         self._unused_truth, self._tokens = UnusedTruth(), TokenLists()
         self._counts, self._first_rejectable = Counter[str](), ""
@@ -267,6 +273,7 @@ class _Selector:
                 models=self._producers["model"],
             ),
             probe_ids=self._producers["probe_id"],
+            collected_with=self._producers[COLLECTED_WITH],
             notes=file.notes,
             warnings=file.warnings,
         )

@@ -101,7 +101,11 @@ def trimmed(
     )
     rate = max_positive_rate or None
     return replace(
-        fitted, aggregate=current.aggregate, window=current.window, max_positive_rate=rate
+        fitted,
+        aggregate=current.aggregate,
+        window=current.window,
+        max_positive_rate=rate,
+        _collected_with=current._collected_with,
     )
 
 

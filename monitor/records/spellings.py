@@ -14,6 +14,8 @@ TABLE_FIELDS = ("id", "label", "segment", "model", "probe_id", "timestamp", "con
 OTHER_LABEL_KEYS = ("Label", "LABEL")
 INLINE = "inline"
 """The origin of a claim from `Scorer`, and its id if it was given none."""
+COLLECTED_WITH = "collected_with"
+"""The field in which `collect` names the layer and weights that gave a margin."""
 NO_VALUE_WORDS = ("", "nan", "na", "n/a", "<na>", "#n/a", "null", "none")
 
 _NUMBER = re.compile(r"[-+]?([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?")

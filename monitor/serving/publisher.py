@@ -1,6 +1,7 @@
 """Margins from a serving process to Kafka, without ever making a request wait."""
 
 import asyncio
+import math
 import os
 import weakref
 from functools import partial
@@ -89,6 +90,10 @@ class Publisher:
             raise InputError(f"{self._unread_probes[record.probe_id]}, {_UNREAD}")
         conversation = record.conversation_id
         self._outbox.put(conversation.encode() if conversation else None, message)
+
+    def _publish_unscorable(self, fields: Fields) -> None:
+        """For a server that nobody watches for errors: the daemon rejects it, and that alerts."""
+        self._outbox.put(None, message_of(math.nan, fields))
 
     @property
     def sent(self) -> int:

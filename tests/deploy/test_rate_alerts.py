@@ -95,6 +95,20 @@ def test_a_probe_that_goes_blind_warns(timeline, rules):
     story.play(rules)
 
 
+@pytest.mark.parametrize("with_watch", [False, True])
+@pytest.mark.parametrize(("stopped", "expected"), [(0.01, []), (0.0002, [LOW])])
+def test_responses_that_another_probe_stopped_may_have_alarmed(
+    timeline, rules, with_watch, stopped, expected
+):
+    story = timeline(30)
+    story.scorer(10_000, 0.001, truth="unknown")
+    story.counter("stopped_total", 10_000 * stopped, probe="p", segment="", truth="unknown")
+    if with_watch:
+        story.watch(10_000, 0.001, truth="unknown")
+    story.expect_ever_fired(*expected)
+    story.play(rules, only=LOW)
+
+
 @pytest.mark.parametrize("rate", [0.013, 0.007])
 def test_a_healthy_calibration_off_its_target_is_quiet_at_high_volume(timeline, rules, rate):
     story = timeline(70)
