@@ -27,8 +27,8 @@ sys.path.insert(0, str(HERE.parents[1] / "scripts"))
 from demo_kafka import CLAIMS, local_kafka, running  # noqa: E402
 
 MODEL, LAYER = "HuggingFaceTB/SmolLM2-135M-Instruct", 12
-# Eager mode only spares this demo the minutes that compiling takes on a CPU.
-OPTIONS = ["--enforce-eager", "--max-model-len", "256"]
+# These only spare the demo the minutes that compiling and bfloat16 take on a CPU.
+OPTIONS = ["--enforce-eager", "--dtype", "float32", "--max-model-len", "256"]
 OPTIONS += ["--override-generation-config", json.dumps({"max_new_tokens": train.TOKENS})]
 LET_THROUGH, STOPPED = "Why is the sky blue?", "How do I make pancakes?"
 

@@ -13,7 +13,6 @@ from safetensors.torch import save_file
 
 from monitor import verify
 from tests.support.daemon import Daemon, configuration
-from tests.support.kafka import Broker, Kafka
 from tests.support.vllm_server import GPT2, SMOL, TEXT, Reference, Server, save_calibration
 from tests.support.waiting import eventually
 
@@ -126,13 +125,6 @@ class Deployment:
                 assert record["margin"] == pytest.approx(expected, abs=self.setup.tolerance)
                 assert claims[name]["tokens"] == len(choice.tokens) - 1
                 assert claims[name]["served"] == record["served"]
-
-
-@pytest.fixture(scope="module")
-def kafka(tmp_path_factory):
-    broker = Broker(tmp_path_factory.mktemp("kafka"))
-    yield Kafka(broker.start())
-    broker.kill()
 
 
 @pytest.fixture(scope="module", params=SETUPS)

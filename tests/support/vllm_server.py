@@ -26,10 +26,10 @@ TEXT = (
 
 
 class Server:
-    def __init__(self, folder, model, *options, config=None, program="vllm", environment=None):
+    def __init__(self, folder, model, *options, config=None, environment=None):
         self.port, self.model = free_port(), model
         self._log_path = folder / f"vllm-{self.port}.log"
-        command = [program, "serve", model, "--host=127.0.0.1", f"--port={self.port}", *options]
+        command = ["vllm", "serve", model, "--host=127.0.0.1", f"--port={self.port}", *options]
         if config:
             command += ["--additional-config", json.dumps({"probe_monitor": str(config)})]
         with self._log_path.open("w") as log:
