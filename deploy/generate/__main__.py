@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from deploy.generate import rule_files
+from deploy.generate.chart_schema import values_schema
 from deploy.generate.dashboard import dashboard
 
 DEPLOY = Path(__file__).parents[1]
@@ -34,16 +35,21 @@ def _as_yaml(document: dict[str, Any]) -> str:
     return HEADER + yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=math.inf)
 
 
+def _as_json(document: dict[str, Any]) -> str:
+    return json.dumps(document, indent=2) + "\n"
+
+
 def generated_files() -> dict[Path, str]:
     rules = _as_yaml(rule_files.for_prometheus())
     return {
         DEPLOY / "prometheus/rules.yml": rules,
         # A chart can read only its own files.
         DEPLOY / "helm/probe-monitor/files/rules.yml": rules,
+        DEPLOY / "helm/probe-monitor/values.schema.json": _as_json(values_schema()),
         DEPLOY / "grafana/provisioning/alerting/probe-monitor.yml": _as_yaml(
             rule_files.for_grafana()
         ),
-        DEPLOY / "grafana/dashboards/probe-monitor.json": json.dumps(dashboard(), indent=2) + "\n",
+        DEPLOY / "grafana/dashboards/probe-monitor.json": _as_json(dashboard()),
     }
 
 

@@ -3,9 +3,12 @@
 import re
 from typing import Any
 
+from deploy.generate import changes, slices
 from deploy.generate.alerts import ALERTS, RECORDINGS, Alert
 
 GROUP = "probe-monitor"
+# Each reads only from itself and from those before it.
+_GROUPS = (f"{GROUP}-scored", f"{GROUP}-admitted", f"{GROUP}-ratios", GROUP, f"{GROUP}-operations")
 _EXPRESSION = "__expr__"
 
 
@@ -13,8 +16,30 @@ class OnOneLine(dict[str, Any]):
     """It takes less of a ConfigMap."""
 
 
+def _group_of(rule: dict[str, Any]) -> str:
+    """Mimir takes 20 rules in a group, and what another group recorded may be an interval old.
+
+    So the alerts that a reload concerns come right after the recordings that show it, and never
+    judge counts that are newer than those. An old distance then only delays an alert.
+    """
+    scored, admitted, ratios, judging, operations = _GROUPS
+    reloaded = (*changes.RECORDINGS, slices.LIMIT)
+    if "alert" in rule:
+        return judging if any(name in rule["expr"] for name in reloaded) else operations
+    name = rule["record"]
+    if name in reloaded:
+        return judging
+    if ":ratio" in name:  # An alert reports a ratio, but compares none.
+        return ratios
+    # If `watch` still seemed to keep up once its distances had ended, an alert could lapse.
+    if name.startswith(("probe_monitor:admitted_", "probe_monitor:watch_keeps_up")):
+        return admitted
+    # With the pairs of jobs, so that after a start the scorers' distances stand alone for only
+    # one evaluation, which fires nothing.
+    return scored
+
+
 def for_prometheus() -> dict[str, Any]:
-    # One group, recordings first: each alert then sees values of its own evaluation.
     recordings = [{"record": name, "expr": expr} for name, expr in RECORDINGS.items()]
     alerts = [
         {
@@ -26,10 +51,15 @@ def for_prometheus() -> dict[str, Any]:
         }
         for alert in ALERTS
     ]
-    return {"groups": [{"name": GROUP, "rules": recordings + alerts}]}
+    groups = [
+        {"name": name, "rules": [rule for rule in recordings + alerts if _group_of(rule) == name]}
+        for name in _GROUPS
+    ]
+    return {"groups": groups}
 
 
 def for_grafana() -> dict[str, Any]:
+    # One group: Grafana evaluates these itself, so Mimir's limit does not apply.
     rules = [_grafana_rule(alert) for alert in ALERTS]
     group = {"name": GROUP, "folder": GROUP, "interval": "1m", "rules": rules}
     return {"apiVersion": 1, "groups": [group]}

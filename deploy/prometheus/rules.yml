@@ -1,6 +1,6 @@
 # Generated from deploy/generate/ by `make deploy-files`. Do not edit.
 groups:
-- name: probe-monitor
+- name: probe-monitor-scored
   rules:
   - record: probe_monitor:watch_job:paired
     expr: |-
@@ -24,267 +24,6 @@ groups:
           "watch_job", "", "job"
         )
       )
-  - record: probe_monitor:calibration_in_use:info
-    expr: |-
-      group by (cluster, namespace, job, probe, segment, model, calibration_id) (
-        (probe_monitor_calibration_info and last_over_time(probe_monitor_calibration_info[3m]))
-        or on (cluster, namespace, job)
-        max_over_time((time() * probe_monitor_calibration_info)[30m:1m]) == on (cluster, namespace, job) group_left ()
-        max by (cluster, namespace, job) (max_over_time((time() * probe_monitor_calibration_info)[30m:1m]))
-      )
-  - record: probe_monitor:calibration_kept:info
-    expr: |-
-      group by (cluster, namespace, job, probe, segment, model, calibration_id) (
-        count_over_time(group by (cluster, namespace, job, probe, segment, model, calibration_id) (probe_monitor_calibration_info)[361m:1m])
-        == ignoring (calibration_id) group_left ()
-        count_over_time(group by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)[361m:1m])
-        and on (cluster, namespace, job, probe, segment, model, calibration_id) (probe_monitor_calibration_info and last_over_time(probe_monitor_calibration_info[3m]))
-      )
-  - record: probe_monitor:calibration_replaced:within5m
-    expr: |-
-      group by (cluster, namespace, job, probe, segment, model) (
-        last_over_time(probe_monitor_calibration_info[6m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
-      )
-  - record: probe_monitor:calibration_replaced:within15m
-    expr: |-
-      group by (cluster, namespace, job, probe, segment, model) (
-        last_over_time(probe_monitor_calibration_info[16m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
-      )
-  - record: probe_monitor:calibration_replaced:within30m
-    expr: |-
-      group by (cluster, namespace, job, probe, segment, model) (
-        last_over_time(probe_monitor_calibration_info[31m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
-      )
-  - record: probe_monitor:calibration_replaced:within1h
-    expr: |-
-      group by (cluster, namespace, job, probe, segment, model) (
-        last_over_time(probe_monitor_calibration_info[61m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
-      )
-  - record: probe_monitor:calibration_replaced:within6h
-    expr: |-
-      group by (cluster, namespace, job, probe, segment, model) (
-        last_over_time(probe_monitor_calibration_info[361m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
-      )
-  - record: probe_monitor:probe_changed:within5m
-    expr: |-
-      group by (cluster, namespace, job, probe) (
-        last_over_time(probe_monitor_calibration_info[6m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        or
-        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[5m] offset 1m))
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[5m] offset 1m)))
-        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model)
-        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
-        or
-        (
-          last_over_time(probe_monitor_drift_calibration_info[5m])
-          unless on (cluster, namespace, probe, segment, model, calibration_id)
-          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
-          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
-        )
-      )
-  - record: probe_monitor:probe_changed:within15m
-    expr: |-
-      group by (cluster, namespace, job, probe) (
-        last_over_time(probe_monitor_calibration_info[16m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        or
-        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[15m] offset 1m))
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[15m] offset 1m)))
-        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model)
-        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
-        or
-        (
-          last_over_time(probe_monitor_drift_calibration_info[15m])
-          unless on (cluster, namespace, probe, segment, model, calibration_id)
-          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
-          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
-        )
-      )
-  - record: probe_monitor:probe_changed:within30m
-    expr: |-
-      group by (cluster, namespace, job, probe) (
-        last_over_time(probe_monitor_calibration_info[31m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        or
-        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[30m] offset 1m))
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[30m] offset 1m)))
-        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model)
-        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
-        or
-        (
-          last_over_time(probe_monitor_drift_calibration_info[30m])
-          unless on (cluster, namespace, probe, segment, model, calibration_id)
-          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
-          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
-        )
-      )
-  - record: probe_monitor:probe_changed:within1h
-    expr: |-
-      group by (cluster, namespace, job, probe) (
-        last_over_time(probe_monitor_calibration_info[61m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        or
-        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[1h] offset 1m))
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[1h] offset 1m)))
-        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model)
-        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
-        or
-        (
-          last_over_time(probe_monitor_drift_calibration_info[1h])
-          unless on (cluster, namespace, probe, segment, model, calibration_id)
-          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
-          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
-        )
-      )
-  - record: probe_monitor:probe_changed:within6h
-    expr: |-
-      group by (cluster, namespace, job, probe) (
-        last_over_time(probe_monitor_calibration_info[361m])
-        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
-        or
-        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[6h] offset 1m))
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[6h] offset 1m)))
-        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
-        unless on (cluster, namespace, job, probe, segment, model)
-        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
-        < on (cluster, namespace, job, probe) group_left ()
-        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
-        or
-        (
-          last_over_time(probe_monitor_drift_calibration_info[6h])
-          unless on (cluster, namespace, probe, segment, model, calibration_id)
-          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
-          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
-        )
-      )
-  - record: probe_monitor:fpr:ratio5m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[5m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[5m])) > 0)
-  - record: probe_monitor:fpr:ratio30m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[30m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[30m])) > 0)
-  - record: probe_monitor:fpr:ratio15m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[15m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[15m])) > 0)
-  - record: probe_monitor:fpr:ratio1h
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[1h]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[1h])) > 0)
-  - record: probe_monitor:fpr:ratio6h
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[6h]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[6h])) > 0)
-  - record: probe_monitor:alarm_rate:ratio5m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[5m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[5m])) > 0)
-  - record: probe_monitor:alarm_rate:ratio30m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[30m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[30m])) > 0)
-  - record: probe_monitor:alarm_rate:ratio15m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[15m])) > 0)
-  - record: probe_monitor:alarm_rate:ratio1h
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[1h])) > 0)
-  - record: probe_monitor:alarm_rate:ratio6h
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[6h])) > 0)
-  - record: probe_monitor:admitted_fpr:ratio5m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[5m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[5m])) > 0)
-  - record: probe_monitor:admitted_fpr:ratio30m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[30m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[30m])) > 0)
-  - record: probe_monitor:admitted_fpr:ratio15m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[15m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[15m])) > 0)
-  - record: probe_monitor:admitted_fpr:ratio1h
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[1h]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[1h])) > 0)
-  - record: probe_monitor:admitted_fpr:ratio6h
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[6h]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[6h])) > 0)
-  - record: probe_monitor:admitted_alarm_rate:ratio5m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[5m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[5m])) > 0)
-  - record: probe_monitor:admitted_alarm_rate:ratio30m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[30m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[30m])) > 0)
-  - record: probe_monitor:admitted_alarm_rate:ratio15m
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[15m]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[15m])) > 0)
-  - record: probe_monitor:admitted_alarm_rate:ratio1h
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[1h]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[1h])) > 0)
-  - record: probe_monitor:admitted_alarm_rate:ratio6h
-    expr: |-
-      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[6h]))
-      / ignoring (target_fpr) group_left ()
-      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[6h])) > 0)
   - record: probe_monitor:fpr_excess:sigmas2m
     expr: |-
       2 * (
@@ -567,6 +306,8 @@ groups:
         < ignoring (target_fpr) group_left ()
         sum by (cluster, namespace, job, probe, segment, model, truth) (count_over_time(probe_monitor_scored_total{truth!="positive"}[6h]))
       )
+- name: probe-monitor-admitted
+  rules:
   - record: probe_monitor:admitted_fpr_excess:sigmas2m
     expr: |-
       2 * (
@@ -1022,6 +763,271 @@ groups:
         )
         > on (cluster, namespace, job) group_left ()
         sum by (cluster, namespace, job) (increase(probe_monitor_scored_total[30m]))
+      )
+- name: probe-monitor-ratios
+  rules:
+  - record: probe_monitor:fpr:ratio5m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[5m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[5m])) > 0)
+  - record: probe_monitor:fpr:ratio30m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[30m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[30m])) > 0)
+  - record: probe_monitor:fpr:ratio15m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[15m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[15m])) > 0)
+  - record: probe_monitor:fpr:ratio1h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[1h]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[1h])) > 0)
+  - record: probe_monitor:fpr:ratio6h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth="negative"}[6h]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth="negative"}[6h])) > 0)
+  - record: probe_monitor:alarm_rate:ratio5m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[5m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[5m])) > 0)
+  - record: probe_monitor:alarm_rate:ratio30m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[30m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[30m])) > 0)
+  - record: probe_monitor:alarm_rate:ratio15m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[15m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[15m])) > 0)
+  - record: probe_monitor:alarm_rate:ratio1h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[1h]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[1h])) > 0)
+  - record: probe_monitor:alarm_rate:ratio6h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_alarms_total{truth!="positive"}[6h]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_scored_total{truth!="positive"}[6h])) > 0)
+  - record: probe_monitor:admitted_fpr:ratio5m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[5m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[5m])) > 0)
+  - record: probe_monitor:admitted_fpr:ratio30m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[30m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[30m])) > 0)
+  - record: probe_monitor:admitted_fpr:ratio15m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[15m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[15m])) > 0)
+  - record: probe_monitor:admitted_fpr:ratio1h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[1h]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[1h])) > 0)
+  - record: probe_monitor:admitted_fpr:ratio6h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth="negative"}[6h]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth="negative"}[6h])) > 0)
+  - record: probe_monitor:admitted_alarm_rate:ratio5m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[5m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[5m])) > 0)
+  - record: probe_monitor:admitted_alarm_rate:ratio30m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[30m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[30m])) > 0)
+  - record: probe_monitor:admitted_alarm_rate:ratio15m
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[15m]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[15m])) > 0)
+  - record: probe_monitor:admitted_alarm_rate:ratio1h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[1h]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[1h])) > 0)
+  - record: probe_monitor:admitted_alarm_rate:ratio6h
+    expr: |-
+      sum by (cluster, namespace, job, probe, segment, model, target_fpr) (increase(probe_monitor_admitted_alarms_total{truth!="positive"}[6h]))
+      / ignoring (target_fpr) group_left ()
+      (sum by (cluster, namespace, job, probe, segment, model) (increase(probe_monitor_admitted_total{truth!="positive"}[6h])) > 0)
+- name: probe-monitor
+  rules:
+  - record: probe_monitor:calibration_in_use:info
+    expr: |-
+      group by (cluster, namespace, job, probe, segment, model, calibration_id) (
+        (probe_monitor_calibration_info and last_over_time(probe_monitor_calibration_info[3m]))
+        or on (cluster, namespace, job)
+        max_over_time((time() * probe_monitor_calibration_info)[30m:1m]) == on (cluster, namespace, job) group_left ()
+        max by (cluster, namespace, job) (max_over_time((time() * probe_monitor_calibration_info)[30m:1m]))
+      )
+  - record: probe_monitor:calibration_kept:info
+    expr: |-
+      group by (cluster, namespace, job, probe, segment, model, calibration_id) (
+        count_over_time(group by (cluster, namespace, job, probe, segment, model, calibration_id) (probe_monitor_calibration_info)[361m:1m])
+        == ignoring (calibration_id) group_left ()
+        count_over_time(group by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)[361m:1m])
+        and on (cluster, namespace, job, probe, segment, model, calibration_id) (probe_monitor_calibration_info and last_over_time(probe_monitor_calibration_info[3m]))
+      )
+  - record: probe_monitor:calibration_replaced:within5m
+    expr: |-
+      group by (cluster, namespace, job, probe, segment, model) (
+        last_over_time(probe_monitor_calibration_info[6m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
+      )
+  - record: probe_monitor:calibration_replaced:within15m
+    expr: |-
+      group by (cluster, namespace, job, probe, segment, model) (
+        last_over_time(probe_monitor_calibration_info[16m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
+      )
+  - record: probe_monitor:calibration_replaced:within30m
+    expr: |-
+      group by (cluster, namespace, job, probe, segment, model) (
+        last_over_time(probe_monitor_calibration_info[31m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
+      )
+  - record: probe_monitor:calibration_replaced:within1h
+    expr: |-
+      group by (cluster, namespace, job, probe, segment, model) (
+        last_over_time(probe_monitor_calibration_info[61m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
+      )
+  - record: probe_monitor:calibration_replaced:within6h
+    expr: |-
+      group by (cluster, namespace, job, probe, segment, model) (
+        last_over_time(probe_monitor_calibration_info[361m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_kept:info
+      )
+  - record: probe_monitor:probe_changed:within5m
+    expr: |-
+      group by (cluster, namespace, job, probe) (
+        last_over_time(probe_monitor_calibration_info[6m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        or
+        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[5m] offset 1m))
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[5m] offset 1m)))
+        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model)
+        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
+        or
+        (
+          last_over_time(probe_monitor_drift_calibration_info[5m])
+          unless on (cluster, namespace, probe, segment, model, calibration_id)
+          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
+          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
+        )
+      )
+  - record: probe_monitor:probe_changed:within15m
+    expr: |-
+      group by (cluster, namespace, job, probe) (
+        last_over_time(probe_monitor_calibration_info[16m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        or
+        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[15m] offset 1m))
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[15m] offset 1m)))
+        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model)
+        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
+        or
+        (
+          last_over_time(probe_monitor_drift_calibration_info[15m])
+          unless on (cluster, namespace, probe, segment, model, calibration_id)
+          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
+          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
+        )
+      )
+  - record: probe_monitor:probe_changed:within30m
+    expr: |-
+      group by (cluster, namespace, job, probe) (
+        last_over_time(probe_monitor_calibration_info[31m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        or
+        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[30m] offset 1m))
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[30m] offset 1m)))
+        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model)
+        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
+        or
+        (
+          last_over_time(probe_monitor_drift_calibration_info[30m])
+          unless on (cluster, namespace, probe, segment, model, calibration_id)
+          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
+          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
+        )
+      )
+  - record: probe_monitor:probe_changed:within1h
+    expr: |-
+      group by (cluster, namespace, job, probe) (
+        last_over_time(probe_monitor_calibration_info[61m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        or
+        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[1h] offset 1m))
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[1h] offset 1m)))
+        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model)
+        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
+        or
+        (
+          last_over_time(probe_monitor_drift_calibration_info[1h])
+          unless on (cluster, namespace, probe, segment, model, calibration_id)
+          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
+          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
+        )
+      )
+  - record: probe_monitor:probe_changed:within6h
+    expr: |-
+      group by (cluster, namespace, job, probe) (
+        last_over_time(probe_monitor_calibration_info[361m])
+        unless on (cluster, namespace, job, probe, segment, model, calibration_id) probe_monitor:calibration_in_use:info
+        or
+        sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[6h] offset 1m))
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (count_over_time(probe_monitor_calibration_info[6h] offset 1m)))
+        and on (cluster, namespace, job, probe, segment, model) probe_monitor:calibration_in_use:info
+        unless on (cluster, namespace, job, probe, segment, model)
+        sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info)
+        < on (cluster, namespace, job, probe) group_left ()
+        max by (cluster, namespace, job, probe) (sum by (cluster, namespace, job, probe, segment, model) (probe_monitor_calibration_info))
+        or
+        (
+          last_over_time(probe_monitor_drift_calibration_info[6h])
+          unless on (cluster, namespace, probe, segment, model, calibration_id)
+          (probe_monitor_drift_calibration_info or probe_monitor_calibration_info)
+          and on (cluster, namespace, job, probe) probe_monitor_drift_calibration_info
+        )
       )
   - record: probe_monitor:slice_limit:ratio
     expr: |-
@@ -2067,6 +2073,8 @@ groups:
       summary: Unlabelled traffic of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }}{{ if $labels.model }} on {{ $labels.model }}{{ end }} has drifted {{ $labels.direction }}
       description: Either the negatives have shifted, or the traffic holds more positives than max_positive_rate allows for. For the onset, the suspect slice and example claims, read the latest drift_started line for {{ $labels.probe }} in the log of {{ $labels.job }}, or its event in the drift topic.
       runbook_url: docs/alerts.md#probemonitordriftinunlabelled
+- name: probe-monitor-operations
+  rules:
   - alert: ProbeMonitorConversationIdsTooBroad
     expr: |-
       max by (cluster, namespace, job, probe, segment, model) (

@@ -1,6 +1,7 @@
 """The Helm chart, rendered by Helm and checked against Kubernetes's schemas and our own."""
 
 import json
+import re
 import subprocess
 import tomllib
 
@@ -238,9 +239,87 @@ def test_the_operators_objects(render):
 def test_alerts_can_be_left_out_and_linked_to_a_runbook(render):
     left_out, url = "ProbeMonitorAlarmRateHigh", "https://wiki.example/alerts"
     values = {"prometheusRule": {"enabled": True, "disabledAlerts": [left_out], "runbookUrl": url}}
-    (group,) = of_kind(render(values), "PrometheusRule")[0]["spec"]["groups"]
-    links = [rule["annotations"]["runbook_url"] for rule in group["rules"] if "alert" in rule]
+    groups = of_kind(render(values), "PrometheusRule")[0]["spec"]["groups"]
+    rules = [rule for group in groups for rule in group["rules"]]
+    links = [rule["annotations"]["runbook_url"] for rule in rules if "alert" in rule]
     assert links == [f"{url}#{name.lower()}" for name in tools.alerts() if name != left_out]
+
+
+def test_no_group_is_left_empty(render):
+    values = {"prometheusRule": {"enabled": True, "disabledAlerts": list(tools.alerts())}}
+    groups = of_kind(render(values), "PrometheusRule")[0]["spec"]["groups"]
+    assert groups and all(group["rules"] for group in groups)
+
+
+def test_both_daemons_mount_the_projected_token_that_the_values_show(render):
+    example = re.findall(r"^#   (.*)", (CHART / "values.yaml").read_text(), re.MULTILINE)
+    values = yaml.safe_load("\n".join(example))
+    objects = render(values | {"secrets": {"ca": {"name": "cluster-ca", "key": "ca.crt"}}})
+    config = yaml.safe_load(objects["ConfigMap", "eu-probe-monitor-config"]["data"]["config.yaml"])
+    for name in ("scorer", "watch"):
+        deployment = objects["Deployment", f"eu-probe-monitor-{name}"]
+        kubernetes_validate.validate(deployment, "1.34", strict=True)
+        pod = deployment["spec"]["template"]["spec"]
+        volume, mounted = pod["volumes"][-1], pod["containers"][0]["volumeMounts"][-1]
+        file = volume["projected"]["sources"][0]["serviceAccountToken"]["path"]
+        assert mounted["name"] == volume["name"]
+        assert config["kafka"]["sasl"]["token_file"] == f"{mounted['mountPath']}/{file}"
+
+
+def test_the_documented_values_are_accepted(render):
+    page = (ROOT / "docs/reference/deployment.md").read_text(encoding="utf-8")
+    render(yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1]))
+    render({"global": {"region": "eu"}, "enabled": True})
+
+
+def test_the_spellings_that_the_daemons_take_are_accepted(render, tmp_path):
+    lenient = {
+        "target_fprs": "1%,0.1",
+        "confidence": "95%",
+        "require_gate": "false",
+        "slices": "segment",
+        "review": {"per_day": "20", "window_days": None},
+        "drift": {"run_length": "auto", "tolerance": "2"},
+    }
+    nulls = dict.fromkeys(["confidence", "segments", "models", "slices", "review", "drift"])
+    config = {
+        "kafka": {"bootstrap_servers": ["a:1", "b:1"], "commit_interval_ms": "5", "tls": None},
+        "fields": {"probe": "name", "id": "header:ce_id"},
+        "only": {"type": "scored", "request.version": [1, "2"]},
+        "alarm_rate_window_seconds": "60",
+        "probes": {"lenient": PROBE | lenient, "nulls": PROBE | nulls},
+    }
+    objects = render({"config": config, "calibrations": {"files": {"p.json": "{}"}}})
+    assert load_settings(mount(objects, tmp_path, {})).probes["lenient"].review.per_day == 20
+
+
+@pytest.mark.external
+@pytest.mark.parametrize(
+    "path",
+    [
+        "confg",
+        "config.probe",
+        "config.fields.converation_id",
+        "config.kafka.groupid",
+        "config.kafka.tls.cafile",
+        "config.kafka.sasl.user",
+        "config.kafka.sasl.tls.cafile",
+        "config.kafka.schema_registry.uri",
+        "config.probes.refusal.slice",
+        "config.probes.refusal.review.perday",
+        "config.probes.refusal.drift.tolerence",
+        "config.probes.refusal.models.long.segment",
+        "scorer.resources.limit",
+        "env[0].valuefrom",
+        "prometheusRule.runbookURL",
+    ],
+)
+def test_a_mistyped_key_is_refused_by_name(tmp_path, path):
+    values = tmp_path / "values.json"
+    values.write_text(json.dumps(EVERYTHING))
+    result = tools.run("helm", "template", CHART, "-f", values, f"--set={path}=x", check=False)
+    assert result.returncode
+    assert re.search(rf"\b{path.rpartition('.')[2]}\b.* not allowed", result.stderr)
 
 
 @pytest.mark.parametrize("release", ["probe-monitor", "eu.1", "x" * 53])
@@ -274,6 +353,7 @@ def test_names_fit_and_give_the_jobs_that_the_absence_alerts_look_for(render, ti
         ({"calibrations": {"files": {"other.json": "{}"}}}, "needs truthfulness.json"),
         ({"calibrations": {"files": {"truthfulness.json": "0" * (2**20 + 1)}}}, "1 MiB"),
         ({"calibrations": {"existingConfigMap": "a", "volume": {"emptyDir": {}}}}, "only one"),
+        ({"extraVolumeMounts": [{"name": "a", "mountpath": "/a"}]}, "mountPath"),
         ({"serviceMonitor": {"interval": "5m"}}, "interval"),
         ({"prometheusRule": {"enabled": True, "disabledAlerts": ["Typo"]}}, "no alert Typo"),
     ],

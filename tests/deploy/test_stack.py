@@ -9,6 +9,7 @@ import string
 import subprocess
 from collections import Counter
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import partial
 
 import numpy as np
@@ -68,11 +69,13 @@ def wait_until_judged(stack, claims):
 
 def wait_for_evaluations(stack):
     """Let the rules see all of it several times. An alert that is not even pending cannot come."""
-    since = stack.value("vector(time())")
-    evaluated = partial(stack.value, "max(timestamp(probe_monitor:fpr:ratio1h))")
-    eventually(lambda: evaluated() > since + 5)
-    begun = evaluated()  # Its alerts come after this rule, and are done once the next has begun.
-    eventually(lambda: evaluated() > begun)
+
+    def evaluated_after(moment):
+        begun = (group["lastEvaluation"] for group in stack.api("rules")["groups"])
+        return min(map(datetime.fromisoformat, begun)).timestamp() > moment
+
+    for seconds in (5, 0):  # In the second round, the alerts read what other groups recorded.
+        eventually(partial(evaluated_after, stack.value("vector(time())") + seconds))
 
 
 def audited(stack, selector):
@@ -300,8 +303,8 @@ def test_a_small_tenant_that_is_far_off_is_named_once(mixed):
 
 
 def test_every_rule_evaluates_and_grafanas_queries_agree(shifted):
-    (group,) = shifted.api("rules")["groups"]
-    assert [rule["health"] for rule in group["rules"]] == ["ok"] * len(tools.rules_in(tools.RULES))
+    health = [rule["health"] for group in shifted.api("rules")["groups"] for rule in group["rules"]]
+    assert health == ["ok"] * len(tools.rules_in(tools.RULES))
 
     def agree(rule):
         in_grafana = shifted.query(rule["data"][0]["model"]["expr"])

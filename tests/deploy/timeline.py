@@ -24,6 +24,10 @@ def written(labels):
     return "{" + ",".join(f"{key}={json.dumps(text)}" for key, text in labels.items()) + "}"
 
 
+def name_of(rule):
+    return rule.get("record") or rule["alert"]
+
+
 def has_input(rule, metrics):
     """Without a series to read, only `absent` returns one. A recording may hold any."""
     read = set(re.findall(r"probe_monitor_\w+|\bup\b", rule["expr"]))
@@ -188,8 +192,11 @@ class Timeline:
     def _time(self, minute):
         return f"{(self.minutes if minute is None else minute) * self.step}m"
 
-    def play(self, rules=tools.RULES, only=None):
-        """`only` names the one alert to evaluate, which is far quicker than all."""
+    def play(self, rules=tools.RULES, only=None, groups=None):
+        """`only` names the one alert to evaluate, which is far quicker than all.
+
+        `groups` are the file's, in the order in which they take their turns.
+        """
         assert self._queries or self._notifications
         test = {
             "interval": f"{60 * self.step // self.scrapes}s",
@@ -203,7 +210,11 @@ class Timeline:
         live = [rule for rule in tools.rules_in(rules) if has_input(rule, metrics)]
         if not any(name.endswith("calibration_info") for name in metrics):
             live = without_changes(live)
-        rules = tools.write_rules(self.folder, needed(live, queries, only))
+        live = needed(live, queries, only)
+        if groups:
+            turns = {name_of(rule): n for n, group in enumerate(groups) for rule in group["rules"]}
+            live.sort(key=lambda rule: turns[name_of(rule)])
+        rules = tools.write_rules(self.folder, live)
         files = {"rule_files": [str(rules)], "evaluation_interval": f"{self.step}m"}
         path.write_text(json.dumps(files | {"tests": [test]}))
         tools.run("promtool", "test", "rules", path)

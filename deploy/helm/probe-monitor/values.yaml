@@ -68,6 +68,15 @@ watch:
 
 # These apply to the pods of both daemons.
 env: []
+# As in a pod's `volumes` and a container's `volumeMounts`. For a token that the kubelet keeps fresh:
+#   extraVolumes:
+#     - {name: token, projected: {sources: [{serviceAccountToken: {audience: kafka, path: token}}]}}
+#   extraVolumeMounts:
+#     - {name: token, mountPath: /var/run/kafka, readOnly: true}
+#   config:
+#     kafka: {sasl: {mechanism: OAUTHBEARER, token_file: /var/run/kafka/token}}
+extraVolumes: []
+extraVolumeMounts: []
 podAnnotations: {}
 podLabels: {}
 nodeSelector: {}

@@ -87,6 +87,9 @@ spec:
             {{- if $secrets }}
             - {name: secrets, mountPath: /etc/probe-monitor/secrets, readOnly: true}
             {{- end }}
+            {{- with $values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         - name: config
           configMap:
@@ -108,6 +111,9 @@ spec:
                   items:
                     - {key: {{ $secret.key | quote }}, path: {{ $path }}}
               {{- end }}
+        {{- end }}
+        {{- with $values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
 ---
 # Headless, and listing unready pods too: Prometheus must scrape every replica, at all times.

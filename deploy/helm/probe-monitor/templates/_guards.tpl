@@ -17,6 +17,7 @@ already runs with passes, so that no upgrade is stopped by it.
 {{- range $name, $probe := $config.probes -}}
   {{- include "probe-monitor.checkKey" (list $ (list "probes" $name) $probe.calibration) -}}
   {{- include "probe-monitor.checkText" (list $ (list "probes" $name "margin_field") $probe.margin_field) -}}
+  {{- include "probe-monitor.checkText" (list $ (list "probes" $name "segment_field") $probe.segment_field) -}}
   {{- range $segment, $file := $probe.segments -}}
     {{- include "probe-monitor.checkKey" (list $ (list "probes" $name "segments" $segment) $file) -}}
   {{- end -}}
@@ -83,6 +84,6 @@ to nothing, and sorted numbers share about as many leading digits as their count
   {{- $separators := div (mul $count 9) 2 -}}
   {{- $digits = add $digits (sub (keys $distinct | join "" | len) $shared) $separators -}}
 {{- end -}}
-{{- $chart := 25000 -}}
+{{- $chart := 29000 -}}
 {{- add $chart (div (mul $digits 4) 3) -}}
 {{- end }}

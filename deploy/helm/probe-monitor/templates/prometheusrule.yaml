@@ -1,17 +1,23 @@
 {{- if .Values.prometheusRule.enabled }}
 {{- $settings := .Values.prometheusRule }}
-{{- /* Read as a file, so that Helm leaves the alerts' own templates alone. */}}
-{{- $group := first (.Files.Get "files/rules.yml" | fromYaml).groups }}
 {{- $unknown := $settings.disabledAlerts }}
-{{- $rules := list }}
-{{- range $rule := $group.rules }}
-  {{- with $rule.annotations }}
-    {{- $_ := set . "runbook_url" (printf "%s#%s" $settings.runbookUrl (lower $rule.alert)) }}
+{{- $groups := list }}
+{{- /* Read as a file, so that Helm leaves the alerts' own templates alone. */}}
+{{- range $group := (.Files.Get "files/rules.yml" | fromYaml).groups }}
+  {{- $rules := list }}
+  {{- range $rule := $group.rules }}
+    {{- with $rule.annotations }}
+      {{- $_ := set . "runbook_url" (printf "%s#%s" $settings.runbookUrl (lower $rule.alert)) }}
+    {{- end }}
+    {{- if has $rule.alert $settings.disabledAlerts }}
+      {{- $unknown = without $unknown $rule.alert }}
+    {{- else }}
+      {{- $rules = append $rules $rule }}
+    {{- end }}
   {{- end }}
-  {{- if has $rule.alert $settings.disabledAlerts }}
-    {{- $unknown = without $unknown $rule.alert }}
-  {{- else }}
-    {{- $rules = append $rules $rule }}
+  {{- /* Mimir refuses an empty group. */}}
+  {{- if $rules }}
+    {{- $groups = append $groups (set $group "rules" $rules) }}
   {{- end }}
 {{- end }}
 {{- if $unknown }}
@@ -26,5 +32,5 @@ metadata:
     {{- merge dict $settings.labels (include "probe-monitor.labels" . | fromYaml) | toYaml | nindent 4 }}
 spec:
   groups:
-    {{- set $group "rules" $rules | list | toYaml | nindent 4 }}
+    {{- toYaml $groups | nindent 4 }}
 {{- end }}
