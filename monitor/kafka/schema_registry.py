@@ -188,7 +188,7 @@ class Registry:
             return _JsonSchema()
         if kind not in self._kinds:
             raise _UnusableError(f"its type is {kind!r}")
-        references = await self._references(http, found, query | {"deleted": "true"}, set())
+        references = await self._references(http, found, set())
         try:
             schema: Schema = self._kinds[kind](found.schema, references)
         except Exception as error:  # The libraries raise all sorts for a broken schema.
@@ -196,7 +196,7 @@ class Registry:
         return schema
 
     async def _references(
-        self, http: aiohttp.ClientSession, of: "_Registered", query: dict[str, str], seen: set[str]
+        self, http: aiohttp.ClientSession, of: "_Registered", seen: set[str]
     ) -> list[tuple[str, str]]:
         """Names and texts, each after those that it refers to."""
         texts = []
@@ -210,9 +210,14 @@ class Registry:
             context = not _CONTEXT.match(reference.subject) and _CONTEXT.match(of.subject or "")
             subject = (context[0] if context else "") + reference.subject
             path = f"subjects/{quote(subject, safe='')}/versions/{reference.version}"
-            if (found := await self._get(http, path, query)) is None:
+            version = found = await self._get(http, path, {"deleted": "true"})
+            if version and version.schema_type == "PROTOBUF":
+                # Confluent's 7.7.1 takes a format only with an id. The subject gives its context.
+                query = {"subject": version.subject or subject, "format": "serialized"}
+                found = await self._get(http, f"schemas/ids/{version.id}", query)
+            if version is None or found is None:
                 raise _UnusableError(f"the registry lacks its reference {reference.name!r}")
-            texts += await self._references(http, found, query, seen)
+            texts += await self._references(http, version, seen)
             texts.append((reference.name, found.schema))
         return texts
 
@@ -290,6 +295,7 @@ class _Registered(msgspec.Struct, rename="camel"):
     schema_type: str | None = None
     references: list[_Reference] | None = None
     subject: str | None = None
+    id: int = 0
 
 
 class _Failure(msgspec.Struct):

@@ -92,6 +92,7 @@ def test_protobuf_and_json_are_sought_in_the_topics_context_too(registry):
         context.protobuf(protos.Margin, subject="topic-value")(protos.Margin(**record)),
         context.json({"type": "object", "title": "J"}, subject="topic-value")(record),
     ]
+    context.deleted.add("acme/common.proto")  # Its id is that of SIMPLE in the default context.
     assert read(registry, *messages) == [record] * 2
 
 

@@ -120,11 +120,12 @@ class Registry:
         if found := re.fullmatch(r"/contexts/([^/]+)(/.*)", path):
             return self._contexts[found[1]].get(found[2], query)
         if found := re.fullmatch(r"/schemas/ids/(\d+)", path):
-            number, (subject,) = int(found[1]), query.get("subject", [None])
+            number, (subject,) = int(found[1]), query.get("subject", [""])
             for context in (self, *self._contexts.values()):
-                if number in context._subjects.get(subject, ()):
+                name = subject.removeprefix(context._prefix)
+                if number in context._subjects.get(name, ()):
                     _, schema = context._by_id(number, query)
-                    return 200, schema | {"subject": context._prefix + subject}
+                    return 200, schema | {"subject": context._prefix + name}
             return self._by_id(number, query) if number < 2**31 else NO_SUCH_PATH
         if self.has_guids and (found := re.fullmatch(r"/schemas/guids/([-\w]+)", path)):
             return self._by_id(uuid.UUID(found[1]).int, query)
@@ -139,7 +140,7 @@ class Registry:
             if subject not in self._subjects or is_hidden:
                 return 404, {"error_code": 40401, "message": "Subject not found"}
             number = self._subjects[subject][version - 1]
-            _, schema = self._by_id(number, query)
+            _, schema = self._by_id(number, {})  # As in Confluent's 7.7.1, `format` is ignored.
             return 200, schema | {
                 "subject": self._prefix + subject,
                 "version": version,
