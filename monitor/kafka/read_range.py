@@ -136,9 +136,12 @@ class Scan:
             try:
                 return self._runner.run(self._find_ranges())
             except BrokerError as error:
-                if isinstance(error, MisconfiguredError) and backoff.failures >= _REFUSALS:
+                is_late = time.monotonic() > deadline  # A broker may hold back each refusal.
+                if isinstance(error, MisconfiguredError) and (
+                    is_late or backoff.failures >= _REFUSALS
+                ):
                     raise ConfigError(str(error)) from None
-                if time.monotonic() > deadline:
+                if is_late:
                     raise RunError(f"cannot read {self._topic}: {error}") from None
             self._runner.run(asyncio.sleep(min(backoff.next_pause(), 1.0)))
 

@@ -7,6 +7,7 @@ import pytest
 
 from monitor.config.settings import KafkaSettings
 from monitor.daemon.job import Health, Result, Status, Topics
+from monitor.kafka.client import batches, connections, producer
 from monitor.kafka.client.cluster import Cluster, TopicSettings
 from monitor.kafka.client.cursors import Run
 from monitor.kafka.client.errors import BrokerError, Code
@@ -73,6 +74,12 @@ def test_a_failing_partition_is_kept_apart_even_when_its_fetch_ends_in_mid_trans
         holding += [late] if taken == [held] else []
 
     assert (taken, holding) == ([held], [late])
+
+
+def test_a_write_has_the_20_seconds_that_event_hubs_asks_and_can_still_be_committed():
+    given = batches.ProduceRequest(None, {}).prepare({0: (3, 7)}).timeout
+
+    assert 20_000 <= given < 1000 * connections.STEP_SECONDS < producer._TRANSACTION_TIMEOUT_MS
 
 
 def test_one_broker_is_not_believed_for_ever(monkeypatch):

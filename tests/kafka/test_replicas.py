@@ -116,6 +116,14 @@ def test_sigterm_does_not_wait_for_a_rebalance_to_end(job):
     assert waiting.stop(timeout=30) == 0
 
 
+def test_sigterm_does_not_wait_for_a_request_between_joining_and_working(job, traps):
+    traps.arm("hangs_after_joining")
+    daemon = job.start(traps.options)
+    traps.wait("hangs_after_joining")
+
+    assert daemon.stop(timeout=15) == 0
+
+
 def test_added_partitions_are_read_from_their_start(job):
     daemon = job.start(start_from="latest").wait_until_ready()
     job.kafka.grow_topic(job.topics.claims_topic, 5)

@@ -88,6 +88,12 @@ def _set_traps():
     from monitor.kafka.engine import engine
     from monitor.kafka.engine.takeover import Fencing
 
+    @_around(engine, "abort_without_heir")
+    async def _(abort, *args):
+        if _springs("hangs_after_joining"):
+            await asyncio.Event().wait()
+        await abort(*args)
+
     @_around(Fencing, "fence")
     async def _(fence, *args):
         _freeze("before_fence")

@@ -43,7 +43,8 @@ _OPENERS: dict[int, Callable[[BytesIO], Any]] = {1: gzip.open, 4: zstd.open}
 _PIECE_BYTES, _COSTLY_BYTES, _LONGEST_VARINT = 1 << 20, 512 << 10, 5
 # What a record's header costs in memory besides its bytes.
 _HEADER_MEMORY = 100
-_ALL_REPLICAS, _REPLICATION_TIMEOUT_MS = -1, 10_000
+_ALL_REPLICAS = -1
+_REPLICATION_TIMEOUT_MS = 20_000  # Event Hubs promises nothing for less.
 
 
 class Record(Protocol):

@@ -14,7 +14,7 @@ from aiokafka.protocol.admin import DescribeConfigsRequest
 from aiokafka.protocol.offset import OffsetRequest, OffsetResetStrategy
 
 from monitor.config.settings import KafkaSettings
-from monitor.kafka.client.connections import Connections, HungUpError
+from monitor.kafka.client.connections import STEP_SECONDS, Connections, HungUpError
 from monitor.kafka.client.errors import BrokerError, Code, MisconfiguredError, check, check_each
 from monitor.kafka.client.protocol import (
     READ_COMMITTED,
@@ -30,7 +30,7 @@ from monitor.waiting import Backoff, wait_for_event
 
 log = logging.getLogger(__name__)
 
-_ANSWER_SECONDS = 4.0
+_USUAL_BROKER_SECONDS = 4.0
 _REFRESH_SECONDS, _CONTACT_SECONDS, _SETTINGS_SECONDS = 2.0, 30.0, 60.0
 _HIGHEST_TIMESTAMP = -3
 # A little under Kafka's default, so that a request with such a batch is within Event Hubs' limit.
@@ -182,7 +182,7 @@ class Cluster:
         """If the usual broker fails, ask all at once, so that one that hangs hides no other."""
         if self._contact is not None:
             with suppress(BrokerError):
-                return await self._ask(self._contact, request)
+                return await self._ask(self._contact, request, _USUAL_BROKER_SECONDS)
         self._contact = None
         addresses = sorted({*self._bootstrap, *self._brokers.values()})
         attempts = [asyncio.create_task(self._ask(address, request)) for address in addresses]
@@ -200,8 +200,8 @@ class Cluster:
         most_telling = (MisconfiguredError, HungUpError, BrokerError)
         raise next(error for kind in most_telling for error in failures if isinstance(error, kind))
 
-    async def _ask(self, address: Address, request: Any) -> Any:
-        response = await self.connections.send(address, "metadata", request, _ANSWER_SECONDS)
+    async def _ask(self, address: Address, request: Any, seconds: float = STEP_SECONDS) -> Any:
+        response = await self.connections.send(address, "metadata", request, seconds)
         self._contact = self._contact or address
         return response
 

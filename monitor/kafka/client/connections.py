@@ -26,7 +26,8 @@ log = logging.getLogger(__name__)
 # A broker answers a connection's requests in order, so those that wait must not share one.
 Purpose: TypeAlias = Literal["metadata", "fetch", "produce", "group", "transaction"]
 
-STEP_SECONDS = 15.0
+# Longer than the time that a produce request gives the broker, so that its own error arrives first.
+STEP_SECONDS = 25.0
 # A quota that is set in the middle of a backlog can ask for hours, though it forgets in seconds.
 LONGEST_PAUSE_SECONDS = 30.0
 _RECENT_SECONDS = 60.0
@@ -127,10 +128,11 @@ class Connections:
         servers, sasl = self._settings.bootstrap_servers, self._settings.sasl
         token = await self._tokens.current() if self._tokens else None
         try:
-            async with asyncio.timeout(_CONNECT_SECONDS):
+            async with asyncio.timeout(_CONNECT_SECONDS) as deadline:
                 connection = await create_conn(
                     *address,
                     token,
+                    before_login=lambda: _extend(deadline),
                     request_timeout_ms=_NEVER_MS,
                     max_idle_ms=_IDLE_MS,
                     **self._options,
@@ -157,6 +159,12 @@ class Connections:
             connection.close()
             raise MisconfiguredError(f"the broker cannot give exactly_once; {_LACKING}")
         return connection
+
+
+def _extend(deadline: asyncio.Timeout) -> None:
+    """A broker that has answered is not hung, and may hold back its refusal of our login."""
+    if not deadline.expired():
+        deadline.reschedule(asyncio.get_running_loop().time() + STEP_SECONDS)
 
 
 class Throttling:

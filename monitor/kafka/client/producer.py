@@ -36,7 +36,8 @@ from monitor.kafka.client.protocol import (
 BATCH_BYTES = 1000 * 1024
 """A request is no larger either, unless one record is, as some services refuse one of 1 MiB."""
 # A transaction that a lone replica leaves open holds up every reader of its topics for this long.
-_TRANSACTION_TIMEOUT_MS = 20_000
+# It must outlast the slowest answer that we wait for, or that wait would be for nothing.
+_TRANSACTION_TIMEOUT_MS = 30_000
 _BYTES_IN_FLIGHT = 3 * BATCH_BYTES
 SEQUENCE_LIMIT = 2**31
 

@@ -11,7 +11,7 @@ from monitor.daemon.job import Job, SideTopics, Status
 from monitor.errors import ConfigError
 from monitor.kafka.client.cluster import Cluster
 from monitor.kafka.client.errors import BrokerError, FencedError, MisconfiguredError
-from monitor.kafka.client.group import Group
+from monitor.kafka.client.group import Assignment, Group
 from monitor.kafka.engine.failing_partitions import FailingPartitions
 from monitor.kafka.engine.inputs import Input, SharedInput
 from monitor.kafka.engine.owned_input import OwnedInput
@@ -95,13 +95,10 @@ class KafkaEngine:
         self, job: Job[Any], job_input: Input, group: Group, stopping: asyncio.Event
     ) -> None:
         while not stopping.is_set():
-            assignment = await first_of(group.join(), self._stay_healthy_until(stopping))
+            joining = self._join(job, job_input, group)
+            assignment = await first_of(joining, self._stay_healthy_until(stopping))
             if assignment is None:
                 return
-            await self._cluster.refresh()  # The group's leader may know of partitions before we do.
-            ids = map(job_input.transactional_id, self._cluster.partitions_of(job.topics.inputs))
-            await abort_without_heir(group, job_input.written_under, ids)
-            job_input.written_under = None
             session = Session(
                 self._cluster,
                 group,
@@ -126,6 +123,15 @@ class KafkaEngine:
                 # Claiming the id again would fence the other replica, and it us, for ever.
                 log.warning("fenced", {"action": "rejoining the group"})
                 self._failing.record(error, assignment.partitions, time.monotonic())
+
+    async def _join(self, job: Job[Any], job_input: Input, group: Group) -> Assignment:
+        """Each step may wait for longer than SIGTERM allows."""
+        assignment = await group.join()
+        await self._cluster.refresh()  # The group's leader may know of partitions before we do.
+        ids = map(job_input.transactional_id, self._cluster.partitions_of(job.topics.inputs))
+        await abort_without_heir(group, job_input.written_under, ids)
+        job_input.written_under = None
+        return assignment
 
     async def _report_foreign_members(self, job: Job[Any], foreign_topics: Sequence[str]) -> None:
         """Runs until cancelled."""

@@ -10,7 +10,7 @@ import math
 import random
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from aiokafka.abc import AbstractTokenProvider
@@ -69,12 +69,14 @@ async def create_conn(
     host: str,
     port: int,
     token: str | None,
+    before_login: Callable[[], None],
     extensions: Mapping[str, str] | None = None,
     **options: Any,
 ) -> Any:
-    """As aiokafka's function of this name."""
+    """As aiokafka's function of this name. `before_login` runs between ApiVersions and SASL."""
     bearer = _Bearer(token, extensions or {}) if token else None
     connection = _Connection(host, port, sasl_oauth_token_provider=bearer, **options)
+    connection.before_login = before_login
     await connection.connect()
     return connection
 
@@ -91,6 +93,7 @@ class _Bearer(AbstractTokenProvider):  # type: ignore[misc]
 
 
 class _Connection(AIOKafkaConnection):  # type: ignore[misc]
+    before_login: Callable[[], None]
     _replace_at = math.inf
 
     @property
@@ -106,6 +109,10 @@ class _Connection(AIOKafkaConnection):  # type: ignore[misc]
         if isinstance(request, SaslAuthenticateRequest):
             return self._authenticate(request)
         return super().send(request, expect_response)
+
+    async def _do_sasl_handshake(self) -> None:
+        self.before_login()
+        await super()._do_sasl_handshake()
 
     async def _authenticate(self, request: Any) -> Any:
         began = time.monotonic()
