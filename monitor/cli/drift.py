@@ -124,6 +124,9 @@ def _say_incident(event: DriftEvent, has_fields: bool) -> None:
     if suspect := event.suspect:
         share = f"{suspect.share:.0%} of the change"
         say(f"  suspect: {suspect.field}={suspect.value or '(none)'}, with {share}")
+        if (before := suspect.traffic_before) is not None:
+            after = suspect.traffic_after
+            say(f"  its share of the traffic: {before:.1%} before the onset, {after:.1%} since")
     else:
         hint = "" if has_fields else "; name fields to try with --by"
         say(f"  suspect: none, as no one slice explains it{hint}")

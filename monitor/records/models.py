@@ -231,6 +231,12 @@ class Suspect(BaseModel):
     field: str
     value: str = Field(description="As text. Empty for the records that have no value.")
     share: _Share = Field(description="How much of the change lies in this slice.")
+    traffic_before: _Share | None = Field(
+        None, description="Its share of the records before the onset. Null if those are too few."
+    )
+    traffic_after: _Share | None = Field(
+        None, description="Its share of those since the onset. Null if `traffic_before` is."
+    )
 
 
 class DriftEvent(BaseModel):

@@ -96,11 +96,9 @@ def test_by_names_the_slice_in_a_table_and_in_claims(calibration_path, write):
 
     for field, file in {"Source": table, "metadata.source": write(claims, "claims")}.items():
         done = probe_monitor("drift", calibration_path, file, "--by", field)
-        assert events(done)[0]["suspect"] | {"share": 1} == {
-            "field": field,
-            "value": value,
-            "share": 1,
-        }
+        suspect = events(done)[0]["suspect"]
+        assert (suspect["field"], suspect["value"]) == (field, value)
+        assert re.search(r"traffic: 0.0% before the onset, 3\d.\d% since", done.stderr)
         assert f"suspect: {field}={value}, with " in done.stderr
         examples = re.search("examples: (.*)", done.stderr)[1].split(", ")
         assert len(examples) == 5 and set(examples) <= german

@@ -182,6 +182,7 @@ def test_probes_with_other_slices_are_explained_and_counted_apart(normal_calibra
     ]
     job.read([claim for claims in zip(*by_probe, strict=True) for claim in claims])
     suspect = {"field": "metadata.tenant", "value": "u", "share": 1}
+    suspect |= {"traffic_before": 0, "traffic_after": 1}
     assert told(job, "probe_id", "suspect") == [("a", suspect), ("b", None), ("c", None)]
     counts = {("a", "t"): 1000, ("a", "u"): 25, ("b", "m"): 1025, ("c", "t"): 1025}
     assert series(job, "slice_scored_total", "probe", "value") == counts

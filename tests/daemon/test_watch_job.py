@@ -133,7 +133,8 @@ def test_segment_and_model_are_sought_unasked(normal_calibration, make_claims, f
     job = Watching(normal_calibration)
     job.read(make_claims(1000) + make_claims(50, -9, **{field: "new"}))
     ((direction, suspect),) = told(job, "direction", "suspect")
-    assert (direction, suspect) == ("low", {"field": field, "value": "new", "share": 1})
+    traffic = {"traffic_before": 0, "traffic_after": 1}
+    assert (direction, suspect) == ("low", {"field": field, "value": "new", "share": 1} | traffic)
 
 
 def test_a_reload_keeps_what_explains_an_incident(normal_calibration, make_claims):
@@ -187,7 +188,9 @@ def test_events_pass_between_this_version_and_the_release(normal_calibration, ma
         capture_output=True,
         check=True,
     ).stdout
-    assert json.loads(theirs).items() <= json.loads(ours.value).items()
+    known = json.loads(ours.value)
+    del known["suspect"]["traffic_before"], known["suspect"]["traffic_after"]
+    assert json.loads(theirs).items() <= known.items()
     heir = Watching(normal_calibration, journal=[replace(ours, value=theirs)])
     heir.read(make_claims(2500))
     assert told(heir, "state", "incident_id") == [("ended", json.loads(theirs)["incident_id"])]

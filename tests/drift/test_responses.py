@@ -90,7 +90,9 @@ def test_the_command_needs_no_option_and_no_claims(tmp_path):
     lists = [*random.normal(size=(1000, 8)).tolist(), *random.normal(size=(200, 70)).tolist()]
     (tmp_path / "live").write_text("".join(json.dumps({"margin": it}) + "\n" for it in lists))
     done = probe_monitor("drift", "c", "live", cwd=tmp_path)
-    assert json.loads(done.stdout)["suspect"]["value"] == "64-255"
+    suspect = json.loads(done.stdout)["suspect"]
+    assert suspect["value"] == "64-255"
+    assert suspect["traffic_before"] < 0.05 and suspect["traffic_after"] > 0.9
     by_length = probe_monitor("drift", "c", "live", "--by=tokens", cwd=tmp_path).stderr
     assert "tokens=4-15" in by_length and "warning" not in by_length
 

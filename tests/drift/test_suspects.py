@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks.drift.sliced_streams import EVERYTHING, ONE_SLICE, Scenario, Stream, make
+from benchmarks.drift.sliced_streams import EVERYTHING, ONE_SLICE, Scenario, Stream, make, shift
 from benchmarks.drift.suspects import measure, watch
 from monitor import Calibration
 from monitor.calibration.calibration import threshold_of
@@ -203,9 +203,23 @@ def test_evidence_that_outlasts_the_least_memory_is_explained_all_the_same(monke
     assert watch(stream, labelled=True, batch=67) == found
 
 
-def test_a_slice_that_has_become_all_of_the_traffic_is_named():
-    scenario = Scenario("tenant", shares=(1 / 3, 1), culprit_mean=2)
-    assert measure(scenario, range(3), labelled=True).summary == (1, 0)
+@pytest.mark.parametrize("healthy", [100, 3000])
+@pytest.mark.parametrize("after", [1, 0.9])
+@pytest.mark.parametrize("cause", [{"culprit_mean": 2}, {"move": shift(2)}], ids=["mix", "shift"])
+def test_a_slice_that_has_grown_is_named_with_its_traffic(cause, after, healthy):
+    scenario = Scenario("tenant", shares=(1 / 3, after), healthy=healthy, changed=1000, **cause)
+    for labelled in (True, False):
+        (start,), (summary,) = watch(make(scenario, 0, labelled), labelled)
+        for suspect in (start.suspect, summary.suspect):
+            assert (suspect.field, suspect.value) == ("tenant", "0")
+            traffic = suspect.traffic_before, suspect.traffic_after
+            assert traffic == pytest.approx((1 / 3, after), abs=0.15)  # 3σ of 100 records.
+
+
+def test_with_no_past_a_suspect_has_no_traffic():
+    scenario = Scenario("tenant", shift(4), (0.3, 0.3), healthy=0, changed=500)
+    _, (summary,) = watch(make(scenario, 0, labelled=True), labelled=True)
+    assert (summary.suspect.traffic_before, summary.suspect.traffic_after) == (None, None)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ import numpy as np
 
 from monitor.arrays import Floats, Ints
 from monitor.drift.claim_batch import FIRST_FIELD, ID, MARGIN, ORIGIN, TOKENS, ClaimBatch, Records
-from monitor.drift.explaining.suspects import find_suspect, scores_of
+from monitor.drift.explaining.suspects import find_suspect, has_grown, scores_of, with_traffic
 from monitor.drift.incidents import DETECTED, IncidentTracker, ResumableEvent
 from monitor.drift.ring import Ring
 from monitor.drift.slices import Column
@@ -146,7 +146,11 @@ class Explainer:
         is_evidence = np.ones(len(records), np.bool_)
         if suspect:
             is_evidence = slices[suspect.field].has(suspect.value)
-            onset = _onset_of((scores[0] * is_evidence)[: trigger + 1], onset)
+            own = (scores[0] * is_evidence)[: trigger + 1]
+            if has_grown(is_evidence, onset):  # Its scores may always have been high.
+                own -= own[:onset].mean()
+            onset = _onset_of(own, onset)
+            suspect = with_traffic(suspect, is_evidence, onset)
         origins = (origin for origin in records[onset:, ORIGIN] if origin is not None)
         update: dict[str, Any] = {
             "onset": next(origins, None),

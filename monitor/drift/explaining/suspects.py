@@ -36,6 +36,7 @@ _MEAN = 1 / math.sqrt(2 * math.pi)
 _VARIANCE = 1 / 2 - _MEAN**2
 
 _FEWEST_BEFORE = 200
+_FEWEST_FOR_A_MIX = 30
 _LEAST_SHARE = 0.5
 # A slice with a part f of the records needs log(1/f) more, as there can be 1/f such slices.
 _NATS_NEEDED = 3.5
@@ -86,17 +87,33 @@ def find_suspect(
     Where those are few, or half as bad themselves, the drift may be older than any of them, as
     after a restart. Then there is no past, and a slice must lie far from the rest. Long responses
     always do, so length is not tried then. `lengths` is NaN for a response that is not whole.
+
+    A few records do show the mix, so they are past enough for a slice that has grown.
     """
+    fields = {field: column for field, column in slices.items() if field != LENGTH}
     if onset >= _FEWEST_BEFORE:
         suspect = _likeliest(scores, slices, onset) or _by_length(scores, lengths, onset)
         if suspect or abs(scores[0, :onset].mean()) < abs(scores[0, onset:].mean()) / 2:
             return suspect
-    since = {
-        field: Column(names, codes[onset:])
-        for field, (names, codes) in slices.items()
-        if field != LENGTH
-    }
+    else:
+        suspect = _likeliest(scores, fields, onset)
+        if suspect and has_grown(fields[suspect.field].has(suspect.value), onset):
+            return suspect
+    since = {field: Column(names, codes[onset:]) for field, (names, codes) in fields.items()}
     return _likeliest(scores[:, onset:], since, 0)
+
+
+def has_grown(is_inside: Flags, onset: int) -> bool:
+    before, since = np.split(is_inside, [onset])
+    return onset >= _FEWEST_FOR_A_MIX and bool(since.mean() > _LEAST_GROWTH * before.mean())
+
+
+def with_traffic(suspect: Suspect, is_inside: Flags, onset: int) -> Suspect:
+    """With its share of the records before the onset and since, if there is a past."""
+    if onset < _FEWEST_FOR_A_MIX:
+        return suspect
+    before, after = (round(float(part.mean()), 3) for part in np.split(is_inside, [onset]))
+    return suspect.model_copy(update={"traffic_before": before, "traffic_after": after})
 
 
 def blame(
