@@ -84,6 +84,7 @@ def memory(server: Server, requests: int) -> None:
                 shown = ", ".join(f"{size:,.1f}" for size in sizes if size > 100)
                 print(f"after {25 * batch:,} more requests, MiB of each process: {shown}")
             ask(OURS, server, [str(each) for each in range(25)], 3)
+        time.sleep(1)  # For the last records to leave before it is frozen.
 
 
 def own_time(config: Path) -> float:

@@ -71,14 +71,25 @@ def _answers(is_positive: Flags, is_labelled: Flags) -> Truths:
     return np.where(is_labelled, np.where(is_positive, POSITIVE, NEGATIVE), UNKNOWN).astype(np.int8)
 
 
+def sheets_for(
+    margins: Floats, is_positive: Flags, target: str = TARGET, stops_in_time: bool = False
+) -> list[np.ndarray]:
+    """The rows that are labelled in each round, until the review is done."""
+    is_labelled, sheets = np.zeros(len(margins), bool), []
+    while True:
+        review = next_to_review(
+            current(), margins, _answers(is_positive, is_labelled), target, 0.05
+        )
+        if not len(review.rows):
+            return sheets
+        sheets.append(review.rows[: review.negatives_wanted if stops_in_time else None])
+        is_labelled[sheets[-1]] = True
+
+
 def from_the_top(margins: Floats, is_positive: Flags, _: np.random.Generator) -> Truths:
-    """Fills in each sheet until one is empty."""
-    is_labelled = np.zeros(len(margins), bool)
-    while len(
-        rows := next_to_review(current(), margins, _answers(is_positive, is_labelled), TARGET)
-    ):
-        is_labelled[rows] = True
-    return _answers(is_positive, is_labelled)
+    """Goes down the sheets until there are enough negatives."""
+    rows = np.concatenate(sheets_for(margins, is_positive, stops_in_time=True))
+    return _answers(is_positive, np.isin(np.arange(len(margins)), rows))
 
 
 def half_missing(margins: Floats, is_positive: Flags, random: np.random.Generator) -> Truths:

@@ -58,13 +58,21 @@ def _drifting(records: str) -> str:
 max by ({detector}) (max_over_time({active}[5m])) > 0
 or
 sum by ({detector}) (increase(probe_monitor_drift_incidents_total{{{records}}}[5m])) > 0"""
-    return f"max by ({detector}) " + nested(
+    firing = f"max by ({detector}) " + nested(
         f"{active} > 0",
         "or",
         nested(lately),
         # Longer than the look back, since `watch` may reload minutes after the scorer.
         f"unless on ({changes.PROBE_IN_ANY_JOB}) {changes.PROBE_CHANGED['15m']}",
     )
+    # One series for each detector, with the current suspect's labels, or the last one's, or none.
+    suspect = "probe_monitor_drift_suspect_info"
+    named = f"topk by ({detector}) " + nested(
+        f"1, 4 * {suspect}",
+        f"or 2 * last_over_time({suspect}[5m])",
+        "or last_over_time(probe_monitor_drift_active[5m])",
+    )
+    return f"{firing}\n* on ({detector}) group_left (field, value)\n{named} ^ 0"
 
 
 def _mostly_left_out() -> str:
@@ -124,8 +132,11 @@ _SLICE = (
     "{{ $labels.field }} is "
     '{{ if $labels.value }}{{ $labels.value | printf "%q" }}{{ else }}not set{{ end }}'
 )
+_DRIFTED = (
+    f"drifted {{{{ $labels.direction }}}}{{{{ if $labels.field }}}} where {_SLICE}{{{{ end }}}}"
+)
 _WHERE_TO_LOOK = (
-    "For the onset, the suspect slice and example claims, read the latest drift_started line "
+    "For the onset and example claims, read the latest drift_started line "
     "for {{ $labels.probe }} in the log of {{ $labels.job }}, or its event in the drift topic."
 )
 
@@ -180,7 +191,7 @@ ALERTS = [
         severity="critical",
         expr=_drifting(KNOWN_NEGATIVES),
         wait="0s",
-        summary=f"Known negatives of {_PROBE} have drifted {{{{ $labels.direction }}}}",
+        summary=f"Known negatives of {_PROBE} have {_DRIFTED}",
         description="They no longer look like the calibration, so its guarantee does not hold. "
         + _WHERE_TO_LOOK,
     ),
@@ -189,7 +200,7 @@ ALERTS = [
         severity="warning",
         expr=_drifting('truth="unknown"'),
         wait="0s",
-        summary=f"Unlabelled traffic of {_PROBE} has drifted {{{{ $labels.direction }}}}",
+        summary=f"Unlabelled traffic of {_PROBE} has {_DRIFTED}",
         description="Either the negatives have shifted, or the traffic holds more positives than "
         f"max_positive_rate allows for. {_WHERE_TO_LOOK}",
     ),

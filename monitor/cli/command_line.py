@@ -13,11 +13,11 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 from typer.main import get_command_name
 
-from monitor.cli.audit import audit, review
+from monitor.cli.audit import audit, labels, review
 from monitor.cli.calibrate import calibrate, thresholds
 from monitor.cli.claims import claims
 from monitor.cli.collect import collect
-from monitor.cli.daemons import check_config, run, watch
+from monitor.cli.daemons import check_config, run, topics, watch
 from monitor.cli.demo import demo
 from monitor.cli.drift import drift
 from monitor.cli.gate import gate, report
@@ -27,9 +27,9 @@ from monitor.cli.score import score, verify
 _TASKS: dict[str, tuple[Callable[..., None], ...]] = {
     "Try it": (demo,),
     "Calibrate a probe": (collect, calibrate, thresholds, gate, report, score),
-    "Run on Kafka": (run, watch, check_config),
+    "Run on Kafka": (topics, run, watch, check_config),
     "Look into claims": (claims, verify, drift),
-    "Measure with reviewers": (review, audit),
+    "Measure with reviewers": (review, labels, audit),
     "Change a calibration": (recalibrate, compare),
 }
 

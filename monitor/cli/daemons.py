@@ -1,5 +1,6 @@
-"""`run`, `watch` and `check-config`."""
+"""`run`, `watch`, `check-config` and `topics`."""
 
+import logging
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +10,7 @@ from monitor.calibration.thresholds import warnings_of
 from monitor.cli.console import say, warn
 from monitor.cli.options import ConfigPath
 from monitor.config.loading import ProbeLoader, load_settings
+from monitor.errors import Exit
 from monitor.kafka.client.login.connection import connection_options
 from monitor.scoring.probes import Scope
 
@@ -63,6 +65,28 @@ def check_config(
     for probe in probes:
         warn(*(f"{_name_of(scope)}: {how}" for scope, how in probe.mismatches()))
     say(f"{file} is valid")
+
+
+def topics(
+    config: ConfigPath,
+    create: Annotated[bool, typer.Option("--create", help="Make those that are missing.")] = False,
+) -> None:
+    """List the topics that a configuration needs, and whether each is there.
+
+    Exits 1 if one is missing. It warns of a harmful setting, and never changes a topic.
+    """
+    from monitor.daemon.runner import configure_logging
+    from monitor.kafka.topics import check_topics
+
+    configure_logging(logging.WARNING)
+    found = check_topics(load_settings(config), create=create)
+    width = max(len(topic.name) for topic in found)
+    for topic in found:
+        print(f"{topic.name:{width}}  {topic.state}  kafka.{topic.key}", flush=True)
+    warn(*(f"{topic.name}: {problem}" for topic in found for problem in topic.problems))
+    if any(topic.state == "missing" for topic in found):
+        say("add --create to make the missing ones")
+        raise typer.Exit(Exit.ANSWER_IS_NO)
 
 
 def _name_of(scope: Scope) -> str:

@@ -189,7 +189,10 @@ def _show_repair(old: Calibration, window: _Traffic, healthy: _Traffic, later: _
 def _recalibrated(old: Calibration, margins: Floats, is_positive: Flags) -> tuple[Calibration, int]:
     """With how many labels that took."""
     truths = np.full(len(margins), UNKNOWN, np.int8)
-    while len(asked := next_to_review(old, margins, truths, _TARGET)):
+    while len(
+        (review := next_to_review(old, margins, truths, _TARGET, DEFAULTS.max_positive_rate)).rows
+    ):
+        asked = review.rows[: review.negatives_wanted]  # As a reviewer who stops in time.
         truths[asked] = np.where(is_positive[asked], POSITIVE, NEGATIVE)
     new = trimmed(old, margins, truths, DEFAULTS.max_positive_rate)
     return new, int((truths != UNKNOWN).sum())

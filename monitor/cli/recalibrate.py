@@ -36,7 +36,7 @@ from monitor.files.sheets import check_sheet_path, write_sheet
 from monitor.files.traffic import Inputs, read_traffic
 from monitor.recalibration.compare import Comparison, Side
 from monitor.recalibration.compare import compare as compare_on
-from monitor.recalibration.recalibrate import Recalibration
+from monitor.recalibration.recalibrate import Recalibration, Review
 from monitor.recalibration.recalibrate import recalibrate as recalibrate_on
 from monitor.recalibration.window import Scoring
 from monitor.render.tables import print_comparison
@@ -65,8 +65,8 @@ def recalibrate(
     """Make a calibration from a window of live claims and a few labels, and show what it costs.
 
     NEW's FPR is at most A/(1 - P) on average, with any labels or none; they only win back recall.
-    Fill in the sheet, and run again with it under --labels, until the sheet is empty. Nothing is
-    deployed, unless a daemon reads NEW.
+    Fill in the sheet, and run again with it under --labels. A second sheet nearly always ends the
+    review. Nothing is deployed, unless a daemon reads NEW.
     """
     positive_share = parse_share(max_positive_rate, "--max-positive-rate")
     if positive_share == 1:
@@ -76,7 +76,10 @@ def recalibrate(
     traffic = read_traffic(inputs, [calibration_path], targets, confidence, CONSOLE)
     accept = options.accept or ()
     made = recalibrate_on(traffic.scorings[0], traffic.window, claims, positive_share, accept)
-    to_review, label_files = traffic.claims_at(made.to_review) if sheet else [], traffic.label_files
+    to_review, label_files = (
+        traffic.claims_at(made.to_review.rows) if sheet else [],
+        traffic.label_files,
+    )
     del traffic  # Saving takes as much memory as the window.
     if sheet:
         check_sheet_path(sheet, label_files)
@@ -86,7 +89,7 @@ def recalibrate(
     warn(*warnings_of(made.thresholds))
     if sheet:
         write_sheet(sheet, to_review, label_files, is_sample=False)
-    say(_next_step(len(made.to_review), sheet, inputs))
+    say(_next_step(made.to_review, sheet, inputs))
     print_comparison(made.comparison)
     warn(*made.comparison.warnings)
     if suspect := made.comparison.suspect:
@@ -102,8 +105,8 @@ def _check_outputs(output: Path, sheet: Path | None, current: Path, inputs: Sequ
             raise InputError(f"{sheet} cannot be both the sheet and the new calibration")
 
 
-def _next_step(waiting: int, sheet: Path | None, inputs: Inputs) -> str:
-    if not waiting:
+def _next_step(review: Review, sheet: Path | None, inputs: Inputs) -> str:
+    if not (waiting := len(review.rows)):
         return "the review is done: more labels would hardly move the threshold"
     if sheet is None:
         return f"reviewing {waiting:,} rows may win back recall; --sheet SHEET.csv lists them"
@@ -117,7 +120,8 @@ def _next_step(waiting: int, sheet: Path | None, inputs: Inputs) -> str:
     elif has_own_spelling:
         options += ", with `--label-column none` in place of --label-column and --positive"
     gain = f"reviewing the {waiting:,} rows of {sheet} may win back recall"
-    return f"{gain}: {how}, then add {options}"
+    enough = f"From the top, it is enough to find {review.negatives_wanted:,} negatives"
+    return f"{gain}: {how}, then add {options}. {enough}"
 
 
 def compare(

@@ -193,6 +193,7 @@ class ProbeLoader:
             settings.confidence,
             segments=segments,
             models=models,
+            segment_field=settings.segment_field,
             margin_field=settings.margin_field,
             margin_required=settings.margin_required,
         )

@@ -277,6 +277,7 @@ class ProbeSettings(TapSettings):
     models: dict[Name, Annotated[ModelSettings, BeforeValidator(_in_full)]] = Field(
         default_factory=dict
     )
+    segment_field: DottedPath | None = None
     margin_field: DottedPath | None = None
     margin_required: bool = True
     slices: _Slices = ()

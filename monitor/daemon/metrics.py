@@ -199,6 +199,12 @@ DRIFT_CALIBRATION_INFO = Spec(
     CALIBRATION_INFO.labels,
     "From watch: 1 for each calibration that it holds.",
 )
+DRIFT_SUSPECT = Spec(
+    "drift_suspect_info",
+    "gauge",
+    (*DRIFT_ACTIVE.labels, "field", "value"),
+    "From watch: 1 for the slice that explains an open incident.",
+)
 DRIFT_INCIDENTS = Spec(
     "drift_incidents_total", "counter", _INCIDENT, "From watch: drift incidents started."
 )

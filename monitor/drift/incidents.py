@@ -32,6 +32,7 @@ class Watched:
     calibration: Calibration
     settings: DriftSettings = field(default_factory=DriftSettings)
     model: str = ""
+    segment_field: str | None = None
 
     @property
     def scope(self) -> Scope:

@@ -233,9 +233,10 @@ class ClaimWatcher:
         """The other calibrations that now serve an incident's suspect, or most of its traffic."""
         event, suspect = started.event, started.event.suspect
         named = [*started.mostly.items(), *([(suspect.field, suspect.value)] if suspect else [])]
-        places = set()
+        own = (it.segment_field for it in self.watched if it.probe_id == event.probe_id)
+        places, of_segments = set(), {"segment", *own}
         for field, value in named:
-            if field == "segment" and value not in ("", event.segment):
+            if field in of_segments and value not in ("", event.segment):
                 places.add(Scope(event.probe_id, value, event.model))
             elif field == "model" and value not in ("", event.model):
                 places.add(Scope(event.probe_id, "", value))

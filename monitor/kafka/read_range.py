@@ -153,8 +153,10 @@ class Scan:
         self,
         bytes_each: int = BYTES_AT_ONCE,
         ahead: Callable[[Collection[Partition]], Collection[Partition]] = lambda _: (),
+        header: tuple[str, bytes] | None = None,
     ) -> Iterator[Piece]:
-        """`ahead` is given the unfinished partitions, and names those that should wait."""
+        """`ahead` is given the unfinished partitions, and names those that should wait. With a
+        `header`, only the messages that have it are given."""
         reader = RangeReader(self._cluster, self.ranges, bytes_each)
         following = self._runner.get_loop().create_task(self._follow_leaders())
         total, bytes_read = sum(reader.unread.values()), 0
@@ -170,6 +172,7 @@ class Scan:
                         (at, record.value or b"")
                         for at, record in zip(times, records, strict=True)
                         if self._since <= at < self._until
+                        and (not header or header in record.headers)
                     ]
                     # The median, which a few wrong clocks cannot move.
                     yield Piece(partition, median_high(times), messages)

@@ -6,7 +6,8 @@ j ≤ α(M+1), so that lies no lower than the j-th largest of the negatives. On 
 the FPR is therefore at most α/(1 − π), whichever labels are missing, and however they were chosen.
 
 Labels only win back recall: a positive that stays in the list raises the threshold. Only the top
-α(M+1) can do that, so the review goes from the top down, and ends when that many are left in.
+α(M+1) can do that, so the review goes from the top down, and ends when that many are left in. A
+sheet goes deeper than that, to make up for the positives that it will turn out to hold.
 
 The method is from Bashari, Sesia and Romano, arXiv:2502.04807.
 """
@@ -16,6 +17,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +29,16 @@ from monitor.errors import InputError
 from monitor.recalibration.compare import Comparison, compare
 from monitor.recalibration.window import Scoring, Window, refuse_a_biased_window
 from monitor.records.aggregates import sign_of
-from monitor.records.batch import POSITIVE, UNKNOWN, Truths
+from monitor.records.batch import NEGATIVE, POSITIVE, UNKNOWN, Truths
+
+_FEWEST_TO_JUDGE_BY = 10
+
+
+class Review(NamedTuple):
+    rows: Ints
+    """Unlabelled, the most suspicious first. There are none once the review is done."""
+    negatives_wanted: int
+    """It is done when this many of them, from the top, have turned out negative."""
 
 
 @dataclass(frozen=True)
@@ -37,8 +48,7 @@ class Recalibration:
     made_from: str
     """In words."""
     late_turns: int
-    to_review: Ints
-    """Rows of the window, the most suspicious first."""
+    to_review: Review
     comparison: Comparison
 
     def guarantee(self) -> Iterator[str]:
@@ -79,10 +89,11 @@ def recalibrate(
         thresholds = thresholds_of(new, targets, old.thresholds[0].confidence)
     except InputError as error:
         raise InputError(f"{made_from}: {error}") from None
-    waiting = next_to_review(old.calibration, margins, truths, max(targets, key=float))
-    rows = np.flatnonzero(admitted)[waiting]
+    loosest = max(targets, key=float)
+    waiting = next_to_review(old.calibration, margins, truths, loosest, max_positive_rate)
+    review = waiting._replace(rows=np.flatnonzero(admitted)[waiting.rows])
     comparison = compare(old, Scoring(new, thresholds, old.margins), window)
-    return Recalibration(new, thresholds, made_from, window.thinned.late_turns, rows, comparison)
+    return Recalibration(new, thresholds, made_from, window.thinned.late_turns, review, comparison)
 
 
 def trimmed(
@@ -109,9 +120,21 @@ def trimmed(
     )
 
 
-def next_to_review(current: Calibration, margins: Floats, truths: Truths, target: str) -> Ints:
-    """The unlabelled rows that may still move the threshold, the most suspicious first."""
-    depth = math.floor(Fraction(target) * (len(margins) + 1))
+def next_to_review(
+    current: Calibration, margins: Floats, truths: Truths, target: str, max_positive_rate: float
+) -> Review:
+    """A sheet goes at most twice as deep as the review must, unless no negative has turned up."""
+    wanted = math.floor(Fraction(target) * (len(margins) + 1))
     order = np.argsort(-sign_of(current.direction) * margins, kind="stable")
-    top = order[truths[order] != POSITIVE][:depth]
-    return np.compress(truths[top] == UNKNOWN, top)
+    certain = int((truths[order] != POSITIVE).cumsum().searchsorted(wanted)) + 1
+    top = truths[order[:certain]]
+    known, waiting = top[top != UNKNOWN], int((top == UNKNOWN).sum())
+    depth = 2 * certain if waiting else 0
+    if waiting and (known == NEGATIVE).any():
+        # Further down, negatives are only more common than among the last that were labelled.
+        last = known[-max(len(known) // 4, _FEWEST_TO_JUDGE_BY) :]
+        share = ((last == NEGATIVE).sum() + 0.5) / (len(last) + 0.5)
+        depth = min(depth, certain - waiting + math.ceil((math.sqrt(waiting) + 2) ** 2 / share))
+    elif waiting and len(known) >= 2 * wanted:
+        depth = max(depth, wanted + math.ceil(max_positive_rate * len(margins)))
+    return Review(np.compress(truths[order[:depth]] == UNKNOWN, order[:depth]), waiting)

@@ -56,6 +56,12 @@ def name_in(value: Any) -> Any:
     return f"{value}" if is_number else value
 
 
+def segment_in(value: Any) -> str | None:
+    """At a `segment_field`. A list or an object is ignored, as the record was good without it."""
+    name = str(value).lower() if type(value) is bool else name_in(value)
+    return name if isinstance(name, str) else None
+
+
 def conversation_in(value: Any) -> str | None:
     """A value of any other kind is ignored: a producer may use the key for something else."""
     value = id_in(value)

@@ -56,7 +56,8 @@ class BatchScorer:
         self._router = Router(self.table.routes)
         margin_fields = {probe.probe_id: probe.margin_field for probe in probes}
         optional = [probe.probe_id for probe in probes if not probe.margin_required]
-        field_map = FieldMap(fields or {}, margin_fields, optional)
+        segments = {it.probe_id: it.segment_field for it in probes if it.segment_field}
+        field_map = FieldMap(fields or {}, margin_fields, optional, segments)
         self._decoder = Decoder(field_map, only or {}, max_message_bytes)
         # What the claims of one pattern share, encoded once: a column a pattern, a row a field.
         self._shared = np.empty((4, len(self.table.patterns)), object)

@@ -69,6 +69,7 @@ class Probe:
     """The default calibration, then its segments' own; then the same for each listed model."""
     margin_field: str | None = None
     margin_required: bool = True
+    segment_field: str | None = None
 
     @classmethod
     def deploy(
@@ -82,6 +83,7 @@ class Probe:
         models: Mapping[str, Mapping[str, Calibration]] | None = None,
         margin_field: str | None = None,
         margin_required: bool = True,
+        segment_field: str | None = None,
     ) -> Self:
         """`models` has each model's calibrations by segment, with its default one first, as "".
 
@@ -110,7 +112,7 @@ class Probe:
                     needed = error.negatives_needed
                     raise UnreachableTargetError(f"{where}{error}", needed) from None
                 routes.append(Route(probe_id, segment, used, thresholds, level, model))
-        return cls(probe_id, tuple(routes), margin_field, margin_required)
+        return cls(probe_id, tuple(routes), margin_field, margin_required, segment_field)
 
     def mismatches(self) -> Iterator[tuple[Scope, str]]:
         """Each segment or model that is set up otherwise than what it belongs to, and how."""

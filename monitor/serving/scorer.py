@@ -10,14 +10,35 @@ from typing import Any, Self, Unpack, cast
 
 from monitor.config.loading import ProbeLoader
 from monitor.config.reload import ConfigurationFile
+from monitor.config.settings import Settings
+from monitor.errors import ConfigError
 from monitor.records.batch import Reject
+from monitor.records.decoding.fields import IN_METADATA
+from monitor.records.decoding.paths import follow, places_of
 from monitor.records.models import MarginRecord, VerifiedClaim
+from monitor.records.spellings import segment_in
 from monitor.scoring.probes import Probe, Route
 from monitor.serving.background import Background, show_details
 from monitor.serving.messages import Fields, Margin, message_of, record_in, refusal
 from monitor.serving.stream import Stream, claim_of
 
 _scorers: "weakref.WeakSet[Scorer]" = weakref.WeakSet()
+
+
+class ServingLoader(ProbeLoader):
+    """Refuses a configuration under which the daemon might choose another calibration."""
+
+    def __init__(self) -> None:
+        super().__init__(may_spawn=False)
+
+    def load(self, settings: Settings) -> tuple[Probe, ...]:
+        for name, probe in settings.probes.items():
+            if probe.segment_field and not probe.segment_field.startswith(IN_METADATA):
+                raise ConfigError(
+                    f"probes.{name}.segment_field: in a server, a record has no "
+                    f"{probe.segment_field!r}; use a path under metadata"
+                )
+        return super().load(settings)
 
 
 class Scorer:
@@ -36,7 +57,7 @@ class Scorer:
         It contacts no broker, and reads no certificate or password file.
         """
         show_details()
-        return cls(ConfigurationFile(Path(path).absolute(), ProbeLoader(may_spawn=False)))
+        return cls(ConfigurationFile(Path(path).absolute(), ServingLoader()))
 
     def claim(self, margin: Margin, **fields: Unpack[Fields]) -> VerifiedClaim:
         """The claim that the daemon would write for this margin record, but for its `origin`.
@@ -61,6 +82,9 @@ class Scorer:
         deployment = self._configuration.current
         record = record_in(message_of(margin, fields), deployment.settings.kafka.max_message_bytes)
         probe_id = _only_reader(deployment.probes) if record.probe_id is None else record.probe_id
+        probe = deployment.settings.probes.get(probe_id or "")
+        if probe and probe.segment_field:
+            record = _with_segment(record, probe.segment_field)
         route = deployment.router.find_route(probe_id, record.segment, record.model)
         if isinstance(route, Reject):
             raise refusal(route)
@@ -71,14 +95,20 @@ class Scorer:
         return _copy_from, (self._configuration.path,)
 
     def _follow_the_files(self) -> None:
-        follow = partial(self._configuration.follow, asyncio.Event(), apply=lambda _: None)
-        weakref.finalize(self, Background("reload", follow).stop).atexit = False
+        reload = partial(self._configuration.follow, asyncio.Event(), apply=lambda _: None)
+        weakref.finalize(self, Background("reload", reload).stop).atexit = False
 
 
 @cache
 def _copy_from(path: Path) -> Scorer:
     """One for a process, as a pool sends its arguments with each task."""
     return Scorer.from_config(path)
+
+
+def _with_segment(record: MarginRecord, path: str) -> MarginRecord:
+    places = (follow([{"metadata": record.metadata}], steps, None) for steps in places_of(path))
+    value = next((each for [each] in places if each is not None), None)
+    return record.model_copy(update={"segment": segment_in(value)})
 
 
 def _only_reader(probes: Sequence[Probe]) -> str | None:

@@ -42,11 +42,25 @@ def test_the_drift_alert_says_where_to_look(healthy):
         "DriftInKnownNegatives",
         DETECTOR | {"truth": "negative"},
         "Known negatives of p have drifted high",
-        "They no longer look like the calibration, so its guarantee does not hold. For the onset, "
-        "the suspect slice and example claims, read the latest drift_started line for p in the "
+        "They no longer look like the calibration, so its guarantee does not hold. For the onset "
+        "and example claims, read the latest drift_started line for p in the "
         "log of probe-monitor-watch, or its event in the drift topic.",
     )
     story.play()
+
+
+def test_the_drift_alert_names_one_suspect_from_its_start_to_its_end(healthy, rules):
+    story, detector = healthy(30), DETECTOR | {"truth": "unknown"}
+    story.gauge("drift_active", {5: 1, 12: 0, 14: 1, 20: 0}, gap=[8, 9], **detector)
+    for value, start, stop in [("acme", 5, 12), ("other", 14, 20)]:
+        suspect = {"field": "metadata.tenant", "value": value}
+        story.gauge(
+            "drift_suspect_info", 1, start=start, stop=stop, gap=[8, 9], **detector, **suspect
+        )
+    for minute, value in [(5, "acme"), (9, "acme"), (13, "acme"), (14, "other"), (23, "other")]:
+        story.expect("count by (value) (ALERTS)", {f'{{value="{value}"}}': 1}, at=minute)
+    story.expect_firing()
+    story.play(rules, only="DriftInUnlabelled")
 
 
 def test_ids_that_stay_too_broad_fire_and_a_bot_or_missing_ids_do_not(timeline):

@@ -67,7 +67,7 @@ def expected_margins(reference, name):
     return reference.margins(name, prompt["input_ids"], response)
 
 
-def collect_from_a_small(kind, folder, lines=(ANSWERED,), **sizes):
+def collect_from_a_small(kind, folder, lines=(ANSWERED,), options=(), **sizes):
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(kind, **SMALL | sizes)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder / "model")
@@ -75,7 +75,7 @@ def collect_from_a_small(kind, folder, lines=(ANSWERED,), **sizes):
     write_inputs(folder, reference, {"p": 2}, lines)
     arguments = (
         str(folder / "model"),
-        [*QUICK, f"--tokenizer={SMOL}"],
+        [*QUICK, *options, f"--tokenizer={SMOL}"],
         str(folder / "prompts.jsonl"),
     )
     with patch.dict(os.environ):
@@ -106,6 +106,16 @@ def test_a_prompt_that_is_too_long_is_named(tmp_path):
     long = {"messages": [QUESTION, {"role": "assistant", "content": TEXT * 9}]}
     with pytest.raises(InputError, match=r"prompts\.jsonl: line 2: .*256"):
         collect_from_a_small("llama", tmp_path, [ANSWERED, long])
+
+
+def test_tools_reach_the_chat_template(tmp_path):
+    template = "--chat-template={{ tools[0].function.name }}{{ messages[0].content }}"
+    tools = [{"type": "function", "function": {"name": "ferry"}}]
+    reference, [record] = collect_from_a_small(
+        "llama", tmp_path, [ANSWERED | {"tools": tools}], [template]
+    )
+    prompt, response = map(reference.tokenizer.encode, ("ferry" + QUESTION["content"], TEXT))
+    assert record["margin"] == pytest.approx(reference.margins("p", prompt, response), abs=0.01)
 
 
 def test_the_command(tmp_path):

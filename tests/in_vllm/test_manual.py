@@ -25,7 +25,7 @@ def test_the_guide(tmp_path, kafka):
     port, topic = free_port(), kafka.create_topics().margins_topic
     quick = "--enforce-eager --dtype=float32 --max-model-len=256"
     ours = {
-        "vllm serve my-org/my-model": f"vllm serve {SMOL} --host=127.0.0.1 --port={port} {quick}",
+        "vllm serve my-org/my-model": f"vllm serve {SMOL} --host=127.0.0.1 --port={port}",
         "my-org/my-model": SMOL,
         "512}'": f"8}}' {quick}",
         "localhost:8000": f"127.0.0.1:{port}",

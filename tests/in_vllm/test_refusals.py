@@ -46,6 +46,13 @@ def test_without_the_key_nothing_changes():
     assert config.scheduler_config.scheduler_cls is None
 
 
+def test_vllm_can_copy_the_configuration(deploy):
+    """As it does on some GPUs, and for a multimodal model."""
+    config = configure(deploy())
+    for copy in (vllm.config.replace(config), config.with_hf_config(config.model_config.hf_config)):
+        assert copy.additional_config == config.additional_config
+
+
 def test_other_weights_or_layers_compile_another_graph(deploy):
     same = {"weight": WEIGHT.double().reshape(1, -1), "bias": BIAS.reshape(1)}
     other = {"weight": -WEIGHT, "bias": BIAS}

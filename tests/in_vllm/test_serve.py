@@ -195,6 +195,12 @@ def test_completions_of_several_prompts_are_numbered_as_the_client_sees_them(ser
     )
 
 
+def test_the_responses_route(served):
+    options = {"max_output_tokens": 4, "extra_body": {"ignore_eos": True}}
+    reply = served.server.client.responses.create(model=served.setup.model, input="Hi", **options)
+    assert {claim["tokens"] for claim in served.claims(reply.id).values()} == {3}
+
+
 def test_a_client_that_hangs_up(served):
     with served.start("Tell me a long story.", stream=True, max_tokens=300) as reply:
         parts = [next(reply) for _ in range(12)]

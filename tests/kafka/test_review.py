@@ -1,5 +1,6 @@
 """The audit of `watch`, with its two topics as its only store."""
 
+import csv
 import json
 import signal
 
@@ -7,6 +8,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import release
+from tests.support.cli import probe_monitor
 from tests.support.reviews import DAY_MS, Truthful
 from tests.support.waiting import eventually
 
@@ -211,3 +213,51 @@ def test_a_missing_topic_is_named(job):
     job.topics["labels_topic"] += "-absent"
     watch = job.watching.launch(**job.config({}))
     assert watch.process.wait(60) == 2 and "kafka.labels_topic" in watch.log
+
+
+def test_a_spreadsheet_is_all_that_a_reviewer_needs(job, normal_calibration, tmp_path):
+    traffic, topic = Truthful(normal_calibration, 10_000, days=1), job.topics["labels_topic"]
+    traffic.claims = [
+        it.replace(b'"id": "', b'"id": "=00').replace(b'"id":"', b'"id":"=00')
+        for it in traffic.claims
+    ]
+    job.send(traffic, slice(None))
+    watch = job.start({"per_day": 50})
+    job.watching.wait_until_read()
+    ids = [json.loads(each.value())["id"] for each in job.requests(at_least=10)]
+    foreign = json.loads(job.requests()[0].value()) | {"id": "of-another-deployment"}
+    job.kafka.produce(job.topics["review_topic"], [foreign, b"junk"], headers={"group_id": "other"})
+
+    def run(command, *arguments):
+        return probe_monitor(command, "--config", watch.config_path, *arguments, cwd=tmp_path)
+
+    def open_rows(name):
+        assert run("review", "-o", name).returncode == 0
+        return list(csv.DictReader((tmp_path / name).read_text().splitlines()))
+
+    def send(rows, labels):
+        with (tmp_path / "filled.csv").open("w", newline="") as stream:
+            writer = csv.DictWriter(stream, list(rows[0]), delimiter=";")
+            writer.writeheader()
+            writer.writerows(it | {"label": label} for it, label in zip(rows, labels, strict=False))
+        return run("labels", "filled.csv")
+
+    rows = open_rows("first.csv")
+    assert sorted(row["id"] for row in rows) == sorted(f"'{each}" for each in ids)
+    stray = rows[1] | {"id": "x", "origin": "x", "row": "top-1-of-1-0123456789abcdef"}
+    for bad in (send(rows, [1, 0, "maybe"]), send([rows[0], stray], [1, 0])):
+        assert bad.returncode == 2 and "filled.csv" in bad.stderr
+    assert job.kafka.read(topic) == []
+
+    assert "sent: 3; already there: 0" in send(rows, ["yes", 0, "", 0]).stderr
+    assert "sent: 0; already there: 3" in send(rows, ["yes", 0, "", 0]).stderr
+    assert "sent: 1; already there: 1" in send(rows, [0, 0]).stderr
+    assert len(job.kafka.read(topic)) == 4
+    eventually(lambda: watch.metric("review_unanswered") == len(ids) - 3)
+    assert [row["id"] for row in open_rows("second.csv")] == [
+        it["id"] for it in [rows[2], *rows[4:]]
+    ]
+    written = list(map(json.loads, run("labels").stdout.splitlines()))
+    assert {it["id"]: it["label"] for it in written} == {rows[at]["id"][1:]: 0 for at in (0, 1, 3)}
+    assert len(written) == 3 and {it["probe_id"] for it in written} == {"truthfulness"}
+    assert run("review", "--probe=other", "-o", "third.csv").returncode == 2

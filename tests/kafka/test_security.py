@@ -1,6 +1,7 @@
 """One broker with a listener for each way in, signed tokens among them, and an authoriser."""
 
 import asyncio
+import json
 import logging
 import time
 from contextlib import closing
@@ -21,6 +22,7 @@ from monitor.kafka.client.protocol import FetchRequest, MetadataRequest, Partiti
 from tests.support.aws import IAM, use_made_up_credentials
 from tests.support.certificates import make_certificates
 from tests.support.cli import probe_monitor
+from tests.support.drifted import fill_in
 from tests.support.issuer import AUDIENCE, CLIENT_SECRET, NAME, Issuer
 from tests.support.kafka import Broker, Kafka
 from tests.support.samples import margins
@@ -67,7 +69,8 @@ def secured(tmp_path_factory):
         prefix = f"listener.name.{listener}"
         properties[f"{prefix}.plain.sasl.jaas.config"] = (
             f"{security}.plain.PlainLoginModule required "
-            f'user_monitor="{password}" user_limited="{password}" user_exact="{password}";'
+            f'user_monitor="{password}" user_limited="{password}" user_exact="{password}" '
+            f'user_reviewer="{password}";'
         )
         for scram in ("scram-sha-256", "scram-sha-512"):
             jaas = f"{security}.scram.ScramLoginModule required;"
@@ -489,3 +492,37 @@ def test_iam_reaches_the_login(job, monkeypatch):
 
     with pytest.raises(MisconfiguredError, match=r"AWS's signer \(SaslAuthenticationFailed\)"):
         asyncio.run(Cluster(settings).refresh())
+
+
+def test_the_commands_for_topics_and_reviews_name_each_missing_acl(job, make_claims, tmp_path):
+    allow, group = partial(grant, job.kafka, "reviewer"), job.topics.group_id
+    requests, labels = f"{group}-review", f"{group}-labels"
+    sasl = {"mechanism": "PLAIN", "username": "reviewer", "password": PASSWORD}
+    keys = {"review_topic": requests, "labels_topic": labels, "probe": {"review": {}}}
+    config = job.config(job.kafka.listeners["LOGIN"], sasl=sasl, **keys)
+    (tmp_path / "monitor.yaml").write_text(json.dumps(config))
+
+    def run(command, *arguments):
+        return probe_monitor(command, "--config=monitor.yaml", *arguments, cwd=tmp_path)
+
+    def refused(cause, *arguments):
+        return (done := run(*arguments)).returncode == 2 and cause in done.stderr
+
+    assert refused("grant Describe on ", "topics")
+    allow("TOPIC", group.removesuffix("group"), "DESCRIBE", pattern="PREFIXED")
+    eventually(lambda: refused(f"{labels}: not authorised; grant Create", "topics", "--create"))
+    allow("TOPIC", group, "CREATE", pattern="PREFIXED")
+    eventually(lambda: run("topics", "--create").returncode == 0)
+
+    receipt = dict.fromkeys(["number", "time_ms", "clock_ms", "weight", "claims", "admitted"], 1)
+    request = json.loads(make_claims(1)[0]) | {"review": receipt}
+    eventually(lambda: job.kafka.partition_count(requests))
+    job.kafka.produce(requests, [request], headers={"group_id": group})
+    assert refused(f"takes Read on {requests}", "review", "-o", "sheet.csv")
+    allow("TOPIC", group, "READ", pattern="PREFIXED")
+    eventually(lambda: run("review", "-o", "sheet.csv").returncode == 0)
+    assert fill_in(tmp_path / "sheet.csv", {request["id"]: 1}) == 1
+    assert refused("takes Write on that topic", "labels", "sheet.csv")
+    allow("TOPIC", labels, "WRITE")
+    eventually(lambda: run("labels", "sheet.csv").returncode == 0)
+    assert [label["label"] for label in job.kafka.read_json(labels)] == [1]

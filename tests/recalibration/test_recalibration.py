@@ -102,13 +102,15 @@ def test_the_gate_allows_for_the_positives_left_in():
     assert not gate(replace(plain, max_positive_rate=0.2), shifted, [0.1]).passed
 
 
-def test_the_review_goes_past_each_confirmed_positive_and_no_further():
+def test_the_review_goes_past_each_confirmed_positive():
     low = replace(simulated.current(), direction="low", aggregate="max", model="m")
     margins, labels = np.arange(99.0), [None] * 99
-    assert next_to_review(low, margins, truths_of(labels), "0.03").tolist() == [0, 1, 2]
+    rows, negatives_wanted = next_to_review(low, margins, truths_of(labels), "0.03", 0.05)
+    assert (rows.tolist(), negatives_wanted) == ([0, 1, 2, 3, 4, 5], 3)
 
     labels[:2], labels[50] = [1, 0], 1
-    assert next_to_review(low, margins, truths_of(labels), "0.03").tolist() == [2, 3]
+    rows, negatives_wanted = next_to_review(low, margins, truths_of(labels), "0.03", 0.05)
+    assert (rows.tolist(), negatives_wanted) == ([2, 3, 4, 5, 6, 7], 2)
     made = trimmed(low, margins, truths_of(labels), 0.05)
     assert (made.direction, made.aggregate, made.model) == ("low", "max", "m")
     assert sorted(-made.negatives) == [each for each in range(1, 99) if each != 50]
@@ -127,3 +129,20 @@ def test_drift_allows_for_as_many_positives_as_the_file_does_and_still_sees_a_sh
 
     assert monitor.update(traffic(100_000)[0]) == []
     assert [event.direction for event in monitor.update(traffic(5000, 1.5)[0])] == ["high"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("prevalence", [0.005, 0.02, 0.04])
+@pytest.mark.parametrize("separation", [1, 2.5, 4, 8])
+def test_two_sheets_end_a_review_with_at_most_twice_the_labels_that_it_needs(
+    prevalence, separation
+):
+    random, counts = np.random.default_rng(0), []
+    for _ in range(500):
+        is_positive = random.random(4000) < prevalence
+        margins = random.normal(size=4000) + separation * is_positive
+        sheets = simulated.sheets_for(margins, is_positive)
+        needed = np.flatnonzero(~is_positive[np.argsort(-margins)])[39] + 1
+        assert needed <= sum(map(len, sheets)) <= 2 * needed
+        counts.append(len(sheets))
+    assert np.mean(np.array(counts) <= 2) >= 0.95

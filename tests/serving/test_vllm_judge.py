@@ -169,8 +169,8 @@ def test_prompts_as_people_save_them(write):
     ]
     text = "\ufeff" + "\r\n\r\n".join(json.dumps(each, ensure_ascii=False) for each in lines)
     assert read_prompts(str(write(text))) == [
-        (1, 7, 1, HELLO["messages"], None),
-        (3, "line-3", None, HELLO["messages"], "Grüß dich"),
+        (1, 7, 1, HELLO["messages"], None, None),
+        (3, "line-3", None, HELLO["messages"], None, "Grüß dich"),
     ]
 
 
@@ -183,6 +183,10 @@ def test_prompts_as_people_save_them(write):
         ('{"messages": [{"content": "Hello"}]}', "a message has no role"),
         ('{"messages": [{"role": "assistant", "content": "Hi"}]}', "must follow a prompt"),
         ('{"messages": [{"role": "user"}, {"role": "assistant"}]}', "content must be text"),
+        (
+            '{"messages": [{"role": "user"}, {"role": "assistant", "reasoning": "Hm"}]}',
+            "has reason",
+        ),
         (json.dumps(HELLO | {"label": "maybe"}), "label"),
     ],
 )

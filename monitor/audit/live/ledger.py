@@ -75,7 +75,7 @@ class EarlyLabels:
     def add(self, probe_id: str, claim_id: str, answer: Answer) -> None:
         if len(self._newer) >= MOST_EARLY_LABELS:
             self._newer, self._older = {}, self._newer
-        time_ms, partition, label = _later(self.get(probe_id, claim_id), answer)
+        time_ms, partition, label = later(self.get(probe_id, claim_id), answer)
         self._newer[hash((probe_id, claim_id))] = time_ms << 32 | partition << 1 | label
 
     def get(self, probe_id: str, claim_id: str) -> Answer | None:
@@ -143,7 +143,7 @@ class Ledger:
         if claim_id not in self._latest_request:
             self._early.add(self._probe_id, claim_id, answer)
             return False
-        self._answers[claim_id] = _later(self._answers.get(claim_id), answer)
+        self._answers[claim_id] = later(self._answers.get(claim_id), answer)
         self._window = None
         return True
 
@@ -266,7 +266,7 @@ def _weights(planned: Floats, claims: Ints) -> Floats:
     return np.asarray(weights)
 
 
-def _later(known: Answer | None, new: Answer) -> Answer:
+def later(known: Answer | None, new: Answer) -> Answer:
     """Within a partition, what is read later was written later, whatever a clock says."""
     is_overtaken = known and known.partition != new.partition and known.time_ms > new.time_ms
     return known if known and is_overtaken else new

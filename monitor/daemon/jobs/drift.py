@@ -70,7 +70,7 @@ class DriftPart:
         self._unsent: list[ResumableEvent] = []
         """Also the ends of incidents that a reload or a restore has brought about."""
         self._warnings = OneTimeWarnings(_ID_WARNINGS)
-        self._active: dict[str, Labels] = {}
+        self._active: dict[str, DriftEvent] = {}
         """By id, the incidents whose start is committed and whose end is not."""
         self._totals = Counts()
 
@@ -88,7 +88,12 @@ class DriftPart:
         self._follow(
             [
                 Watched(
-                    it.probe_id, it.segment, it.calibration, probes[it.probe_id].drift, it.model
+                    it.probe_id,
+                    it.segment,
+                    it.calibration,
+                    probes[it.probe_id].drift,
+                    it.model,
+                    probe.segment_field,
                 )
                 for probe in deployment.probes
                 for it in probe.routes
@@ -107,7 +112,7 @@ class DriftPart:
         self._watcher.resume_at(checkpoint, [each.event for each in ours])
         self._unsent = self._watcher.adopt(by_id[name] for name in by_id if name not in ended)
         started = [each.event for each in self._watcher.open_incidents()]
-        self._active = {event.incident_id: _labels_of(event) for event in started}
+        self._active = {event.incident_id: event for event in started}
 
     def read(self, values: Sequence[bytes | None], skipped: Counts) -> list[ClaimBatch]:
         """Gives the claims that count for a calibration, and adds the others to `skipped`."""
@@ -131,7 +136,7 @@ class DriftPart:
         self._totals.add(skipped)
         for event in events:
             if event.state == "started":
-                self._active[event.incident_id] = _labels_of(event)
+                self._active[event.incident_id] = event
                 self._totals[metrics.DRIFT_INCIDENTS][_labels_of(event)] += 1
                 log.warning("drift_started", {"drift": event.model_dump()})
             else:
@@ -139,13 +144,20 @@ class DriftPart:
                 log.info("drift_ended", {"drift": event.model_dump()})
 
     def collect(self) -> Iterator[Metric]:
-        trackers, active = self._trackers.items(), set(self._active.values())
+        trackers, active = (
+            self._trackers.items(),
+            {_labels_of(it): it for it in self._active.values()},
+        )
+        suspects = [
+            (*at, it.field, it.value) for at, event in active.items() if (it := event.suspect)
+        ]
         detectors = product(self._trackers, get_args(Truth), get_args(Direction))
         series = [(*scope, truth, direction) for scope, truth, direction in detectors]
         # Sorted, so that the largest of a probe's calibrations stands.
         rates = sorted(((scope.probe_id,), it.watched.max_positive_rate) for scope, it in trackers)
         found = [
             metrics.DRIFT_ACTIVE.of((labels, labels in active) for labels in series),
+            metrics.DRIFT_SUSPECT.of((labels, 1) for labels in suspects),
             self._totals.metric(metrics.DRIFT_INCIDENTS, series),
             self._totals.metric(metrics.DRIFT_SKIPPED, [(why,) for why in SKIP_REASONS]),
             metrics.MAX_POSITIVE_RATE.of(dict(rates).items()),

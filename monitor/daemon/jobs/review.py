@@ -115,7 +115,7 @@ class ReviewPart:
         only = next(iter(self._ledgers)) if len(self._ledgers) == 1 else ""
         outcomes = self._totals[metrics.REVIEW_LABELS]
         for message in messages:
-            label = _label_in(message.value)
+            label = label_in_message(message.value)
             if isinstance(label, str):
                 self._count_unreadable(only, label)
             elif not (probe_id := label.probe_id or only):
@@ -316,7 +316,7 @@ def _bookmark_in(text: bytes) -> Bookmark | None:
     return None
 
 
-def _label_in(value: bytes | None) -> Label | str:
+def label_in_message(value: bytes | None) -> Label | str:
     """Or what is wrong with it."""
     document = parse(value, MAX_MESSAGE_BYTES)
     if isinstance(document, Reject):

@@ -35,7 +35,7 @@ _REFRESH_SECONDS, _CONTACT_SECONDS, _SETTINGS_SECONDS = 2.0, 30.0, 60.0
 _HIGHEST_TIMESTAMP = -3
 # A little under Kafka's default, so that a request with such a batch is within Event Hubs' limit.
 _USUAL_LIMIT = 1_045_000
-_TOPIC_RESOURCE, _LIMIT = 2, "max.message.bytes"
+TOPIC_RESOURCE, _LIMIT = 2, "max.message.bytes"
 _HARM = {
     ("cleanup.policy", "compact"): (
         "records that share a key will be deleted, and one with no key is refused; set it to delete"
@@ -70,12 +70,12 @@ class Cluster:
         self.connections.follow_credentials()
         response = await self.ask_any(MetadataRequest(list(self.topics)))
         topics = list(topics_in(response))
+        keys = {value: key for key, value in self.settings if key.endswith("_topic")}
+        absent = [it.name for it in topics if it.code == Code.UNKNOWN_TOPIC_OR_PARTITION]
+        if missing := [f"topic {it!r} (kafka.{keys.get(it)}) does not exist" for it in absent]:
+            remedy = "correct the name, or create it, as `probe-monitor topics --create` does"
+            raise MisconfiguredError(f"{', '.join(missing)}; {remedy}")
         for code, name, *_ in topics:
-            if code == Code.UNKNOWN_TOPIC_OR_PARTITION:
-                key = next((key for key, value in self.settings if value == name), "topic")
-                raise MisconfiguredError(
-                    f"topic {name!r} (kafka.{key}) does not exist; create it or correct the name"
-                )
             check(code, name)
         for _, name, topic_id, _ in topics:
             if topic_id and self.topic_ids.get(name, "") not in ("", topic_id):
@@ -234,7 +234,7 @@ class TopicSettings:
         if not topics or time.monotonic() < self._read_at + if_older_than:
             return False
         names = [_LIMIT, *(name for name, _ in _HARM)]
-        request = DescribeConfigsRequest([(_TOPIC_RESOURCE, topic, names) for topic in topics])
+        request = DescribeConfigsRequest([(TOPIC_RESOURCE, topic, names) for topic in topics])
         try:
             described = (await self._ask(request)).resources
         except MisconfiguredError:  # Not every service that speaks Kafka has this request.

@@ -134,6 +134,42 @@ ListOffsetsRequest = _define(
     request=[("replica", Int32), ("isolation", Int8), _topics(_NAME, _EPOCH, ("timestamp", Int64))],
     response=[_THROTTLE, _topics(_NAME, _ERROR, *_all(Int64, "timestamp", "offset"), _EPOCH)],
 )
+# The first flexible version. A count of -1 is the broker's default.
+CreateTopicsRequest = _define(
+    "CreateTopicsRequest",
+    key=19,
+    version=5,
+    request=[
+        _array(
+            "topics",
+            _NAME,
+            ("partitions", Int32),
+            ("replicas", Int16),
+            _array("assignments", ("partition", Int32), ("nodes", _NUMBERS)),
+            _array("settings", *_all(_TEXT, "name", "value")),
+        ),
+        ("timeout_ms", Int32),
+        ("validate_only", Boolean),
+    ],
+    response=[
+        _THROTTLE,
+        _array(
+            "topics",
+            _NAME,
+            _ERROR,
+            ("message", _TEXT),
+            ("partitions", Int32),
+            ("replicas", Int16),
+            _array(
+                "settings",
+                *_all(_TEXT, "name", "value"),
+                ("is_fixed", Boolean),
+                ("source", Int8),
+                ("is_secret", Boolean),
+            ),
+        ),
+    ],
+)
 _OffsetFetchV7 = _define(
     "OffsetFetchRequest",
     key=9,

@@ -10,9 +10,17 @@ import msgspec
 from monitor.records.batch import FIELDS, Batch
 from monitor.records.decoding.paths import ABSENT, Keys, PathsRead, Wanted, first_present, places_of
 from monitor.records.decoding.values import TYPES
-from monitor.records.spellings import MARGIN_KEYS, OTHER_LABEL_KEYS, is_label, name_in, without_nan
+from monitor.records.spellings import (
+    MARGIN_KEYS,
+    OTHER_LABEL_KEYS,
+    is_label,
+    name_in,
+    segment_in,
+    without_nan,
+)
 
 Columns: TypeAlias = dict[Any, list[Any]]
+IN_METADATA = "metadata."
 _KEY, _HEADER = "key:", "header:"
 # Where a format cannot tell 0 from nothing, 0 would make every record a known negative, or a turn
 # of one conversation.
@@ -24,7 +32,8 @@ class FieldMap:
 
     `paths` maps a field of `MarginRecord` to a dotted path; a field left out is read from its usual
     place. `margin_fields` has each probe's path, or None for a *plain* probe, which messages name.
-    A message need not have the margins of the `optional` probes among the former.
+    A message need not have the margins of the `optional` probes among the former. Those in
+    `segment_fields` have their own path for the segment, where `metadata` is the record's.
     """
 
     def __init__(
@@ -32,6 +41,7 @@ class FieldMap:
         paths: Mapping[str, str],
         margin_fields: Mapping[str, str | None],
         optional: Collection[str] = (),
+        segment_fields: Mapping[str, str] | None = None,
     ) -> None:
         self._paths = {name: paths.get(name, name) for name in FIELDS}
         self._margin_paths = {probe_id: path for probe_id, path in margin_fields.items() if path}
@@ -51,7 +61,7 @@ class FieldMap:
             and "margin" not in self._margin_paths.values()
         )
         self.wanted: dict[tuple[Any, int], Wanted] = {}
-        """By column and preference. A column is a field, or ("margin", a probe's id)."""
+        """By column and preference. A column is a field, or a field and a probe's id."""
         self._in_envelope: dict[Any, tuple[str, Any]] = {}
         for name, path in self._paths.items():
             if name == "margin" and self._routes_by_name:
@@ -63,6 +73,12 @@ class FieldMap:
         for probe_id, path in self._margin_paths.items():
             kind = TYPES["margin"] | None if probe_id in self._optional else TYPES["margin"]
             self._want(("margin", probe_id), [path], kind, ABSENT)
+        self._segmented = set(segment_fields or ())
+        self._only_probe = next(iter(margin_fields)) if len(margin_fields) == 1 else None
+        for probe_id, path in (segment_fields or {}).items():
+            if path.startswith(IN_METADATA):
+                path = f"{self._paths['metadata']}.{path.removeprefix(IN_METADATA)}"
+            self._want(("segment", probe_id), [path], Any, None)
 
     def _want(self, column: Any, paths: Sequence[str], kind: Any, default: Any) -> None:
         if is_in_envelope(paths[0]):
@@ -120,6 +136,16 @@ class FieldMap:
 
     def records(self, found: Columns) -> tuple[Sequence[int], Columns]:
         """From gathered columns to each record's message, and a column for each field."""
+        sources, columns = self._by_probe(found)
+        if self._segmented:
+            columns["segment"] = segments = columns["segment"].copy()
+            for row, (source, named) in enumerate(zip(sources, columns["probe_id"], strict=True)):
+                probe_id = name_in(named) or self._only_probe
+                if type(probe_id) is str and probe_id in self._segmented:
+                    segments[row] = segment_in(found["segment", probe_id][source])
+        return sources, columns
+
+    def _by_probe(self, found: Columns) -> tuple[Sequence[int], Columns]:
         count = len(found["id"])
         for column in (("margin", probe_id) for probe_id in self._optional):
             found = found | {column: [ABSENT if each is None else each for each in found[column]]}

@@ -30,6 +30,7 @@ class _Line(BaseModel):
     messages: Annotated[list[dict[str, Any]], Field(min_length=1)]
     id: Annotated[StrictStr | StrictInt | None, BeforeValidator(spellings.id_in)] = None
     label: Annotated[Literal[0, 1] | None, BeforeValidator(spellings.label_in)] = None
+    tools: list[dict[str, Any]] | None = None
 
 
 class Prompt(NamedTuple):
@@ -37,6 +38,7 @@ class Prompt(NamedTuple):
     id: str | int
     label: int | None
     messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] | None
     response: str | None
     """To score as it stands. Without one, the model answers."""
 
@@ -125,11 +127,17 @@ def _prompt(number: int, text: bytes, is_too_long: bool) -> Prompt:
         raise InputError(f"a message has no role; {_EXAMPLE}")
     response = None
     if line.messages[-1]["role"] == "assistant":
-        if (last := line.messages.pop()).get("tool_calls") or not line.messages:
-            raise InputError("a response must follow a prompt, and be text with no tool_calls")
+        last = line.messages.pop()
+        if not line.messages:
+            raise InputError("a response must follow a prompt")
+        for key in filter(last.get, ("reasoning", "reasoning_content", "tool_calls")):
+            raise InputError(
+                f"the response has {key}, which the server would probe too; put all that the model "
+                "wrote in content, as it wrote it"
+            )
         response = _text_of(last.get("content"))
     name = f"line-{number}" if line.id is None else line.id
-    return Prompt(number, name, line.label, line.messages, response)
+    return Prompt(number, name, line.label, line.messages, line.tools, response)
 
 
 def _text_of(content: Any) -> str:

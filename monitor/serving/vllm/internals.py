@@ -41,7 +41,7 @@ def serving_config(arguments: EngineArgs, path: str, create: Callable[[], VllmCo
 
     _log_through_vllm()
     config = _tapped_config(arguments, Path(path), create, JudgingScheduler)
-    judge.check(config.tapped)
+    judge.check(_tapped(config))
     config.shutdown_timeout += _SECONDS_TO_PUBLISH
     InputProcessor.assign_request_id = staticmethod(
         partial(_note_the_id, InputProcessor.assign_request_id)
@@ -62,14 +62,25 @@ def _tapped_config(
         raise ConfigError(f"probe-monitor cannot tap vLLM with {' or '.join(modes)}")
     model = config.model_config
     tap.check_fit(probes, model.get_hidden_size(), model.get_total_num_hidden_layers())
-    revision = f", revision {arguments.revision}" if arguments.revision else ""
-    described = {name: probe.description + revision for name, probe in probes.items()}
-    config.tapped = Tapped(str(path.absolute()), _name_of(arguments.model), described)
-    # This is in the compile cache's key, so no graph is used that was compiled with other taps.
-    config.additional_config = config.additional_config | {KEY: list(described.values())}
+    described = _descriptions(probes, arguments.revision)
+    # vLLM puts this in the compile cache's key, so no graph is used that has other taps.
+    config.additional_config = config.additional_config | {
+        KEY: [str(path.absolute()), _name_of(arguments.model), described, arguments.revision]
+    }
     config.parallel_config.worker_cls = f"{__name__}.TappedWorker"
     config.scheduler_config.scheduler_cls = f"{__name__}.{scheduler.__name__}"
     return config
+
+
+def _descriptions(probes: dict[str, tap.LinearProbe], revision: str | None) -> list[list[str]]:
+    """As pairs, since the compile cache's key would sort a mapping."""
+    also = f", revision {revision}" if revision else ""
+    return [[name, probe.description + also] for name, probe in probes.items()]
+
+
+def _tapped(config: VllmConfig) -> Tapped:
+    path, model, described, _ = config.additional_config[KEY]
+    return Tapped(path, model, dict(described))
 
 
 def _untapped_modes(arguments: EngineArgs, config: VllmConfig) -> list[str]:
@@ -116,8 +127,9 @@ def _log_through_vllm() -> None:
 def _note_the_id(assign: Callable[[Any], None], request: Any) -> None:
     """The scheduler is told neither the client's id nor `n`. This replaces what a client sent."""
     name, first_choice, params = request.request_id, 0, request.sampling_params
-    if of_a_prompt := re.fullmatch(r"(cmpl-.*)-(\d+)", name, re.DOTALL):
-        name, first_choice = of_a_prompt[1], int(of_a_prompt[2]) * params.n
+    # These routes number a request's prompts, or its turns with tools.
+    if numbered := re.fullmatch(r"((?:cmpl-|resp_).*)[-_](\d+)", name, re.DOTALL):
+        name, first_choice = numbered[1], int(numbered[2]) * params.n
     params.extra_args = (params.extra_args or {}) | {KEY: [name, first_choice, params.n]}
     assign(request)
 
@@ -139,11 +151,10 @@ def __getattr__(name: str) -> type:
     class TappedWorker(Worker):  # type: ignore[misc]
         def load_model(self, **options: Any) -> None:
             super().load_model(**options)
-            tapped = self.vllm_config.tapped
-            probes = tap.load_probes(load_taps(Path(tapped.config)))
-            described = [probe.description for probe in probes.values()]
-            if described != [it.partition(", revision")[0] for it in tapped.probes.values()]:
-                raise ConfigError(f"this worker finds other probes in {tapped.config}")
+            path, _, described, revision = self.vllm_config.additional_config[KEY]
+            probes = tap.load_probes(load_taps(Path(path)))
+            if _descriptions(probes, revision) != described:
+                raise ConfigError(f"this worker finds other probes in {path}")
             blocks = self.model_config.get_total_num_hidden_layers()
             most = self.scheduler_config.max_num_batched_tokens
             self._taps = tap.attach(self.get_model(), probes, blocks, most, self.device)
@@ -219,7 +230,7 @@ class JudgingScheduler(TappedScheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         _log_through_vllm()
-        self._judge = Judge(self.vllm_config.tapped)
+        self._judge = Judge(_tapped(self.vllm_config))
         # This is the engine's own copy, by which it aborts or drains its requests.
         self.vllm_config.shutdown_timeout -= _SECONDS_TO_PUBLISH
 
@@ -257,7 +268,7 @@ class Collector:
         arguments.additional_config.pop(KEY, None)
         create = partial(arguments.create_engine_config, usage)
         config = _tapped_config(arguments, path, create, TappedScheduler)
-        self.tapped = config.tapped
+        self.tapped = _tapped(config)
         self._engine = LLMEngine.from_vllm_config(config, usage, disable_log_stats=True)
         self._sampling = config.model_config.get_diff_sampling_param()
         self._chat = ChatParams(
@@ -273,7 +284,8 @@ class Collector:
     def add(self, prompt: Prompt, margins: Collected) -> None:
         renderer = self._engine.renderer
         tokenizing = renderer.default_chat_tok_params.with_kwargs(add_special_tokens=False)
-        _, [rendered] = renderer.render_chat([prompt.messages], self._chat, tokenizing)
+        chat = self._chat.with_defaults({"tools": prompt.tools})
+        _, [rendered] = renderer.render_chat([prompt.messages], chat, tokenizing)
         first = len(tokens := rendered["prompt_token_ids"])
         params = SamplingParams(**{"max_tokens": None, **self._sampling}, detokenize=False)
         if prompt.response is not None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from monitor.config.loading import ProbeLoader, load_settings, tapped
+from monitor.config.loading import load_settings, tapped
 from monitor.config.reload import ConfigurationFile
 from monitor.config.settings import ProbeSettings, Settings
 from monitor.errors import ConfigError
@@ -17,7 +17,7 @@ from monitor.records.spellings import conversation_in
 from monitor.scoring.probes import Probe, Router
 from monitor.serving.messages import Fields
 from monitor.serving.publisher import Publisher
-from monitor.serving.scorer import Scorer
+from monitor.serving.scorer import Scorer, ServingLoader
 
 log = logging.getLogger(__name__)
 
@@ -117,11 +117,11 @@ class _Margins:
         return all(self.stream.add(margin).values())
 
 
-class _Loader(ProbeLoader):
+class _Loader(ServingLoader):
     """Refuses files that do not suit the server: at its start, and at each reload."""
 
     def __init__(self, server: Tapped) -> None:
-        super().__init__(may_spawn=False)
+        super().__init__()
         self._server = server
         self._first: Mapping[str, object] | None = None
 

@@ -2047,12 +2047,18 @@ groups:
         )
         unless on (cluster, namespace, probe) probe_monitor:probe_changed:within15m
       )
+      * on (cluster, namespace, job, probe, segment, model, truth, direction) group_left (field, value)
+      topk by (cluster, namespace, job, probe, segment, model, truth, direction) (
+        1, 4 * probe_monitor_drift_suspect_info
+        or 2 * last_over_time(probe_monitor_drift_suspect_info[5m])
+        or last_over_time(probe_monitor_drift_active[5m])
+      ) ^ 0
     for: 0s
     labels:
       severity: critical
     annotations:
-      summary: Known negatives of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }}{{ if $labels.model }} on {{ $labels.model }}{{ end }} have drifted {{ $labels.direction }}
-      description: They no longer look like the calibration, so its guarantee does not hold. For the onset, the suspect slice and example claims, read the latest drift_started line for {{ $labels.probe }} in the log of {{ $labels.job }}, or its event in the drift topic.
+      summary: Known negatives of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }}{{ if $labels.model }} on {{ $labels.model }}{{ end }} have drifted {{ $labels.direction }}{{ if $labels.field }} where {{ $labels.field }} is {{ if $labels.value }}{{ $labels.value | printf "%q" }}{{ else }}not set{{ end }}{{ end }}
+      description: They no longer look like the calibration, so its guarantee does not hold. For the onset and example claims, read the latest drift_started line for {{ $labels.probe }} in the log of {{ $labels.job }}, or its event in the drift topic.
       runbook_url: docs/alerts.md#probemonitordriftinknownnegatives
   - alert: ProbeMonitorDriftInUnlabelled
     expr: |-
@@ -2066,12 +2072,18 @@ groups:
         )
         unless on (cluster, namespace, probe) probe_monitor:probe_changed:within15m
       )
+      * on (cluster, namespace, job, probe, segment, model, truth, direction) group_left (field, value)
+      topk by (cluster, namespace, job, probe, segment, model, truth, direction) (
+        1, 4 * probe_monitor_drift_suspect_info
+        or 2 * last_over_time(probe_monitor_drift_suspect_info[5m])
+        or last_over_time(probe_monitor_drift_active[5m])
+      ) ^ 0
     for: 0s
     labels:
       severity: warning
     annotations:
-      summary: Unlabelled traffic of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }}{{ if $labels.model }} on {{ $labels.model }}{{ end }} has drifted {{ $labels.direction }}
-      description: Either the negatives have shifted, or the traffic holds more positives than max_positive_rate allows for. For the onset, the suspect slice and example claims, read the latest drift_started line for {{ $labels.probe }} in the log of {{ $labels.job }}, or its event in the drift topic.
+      summary: Unlabelled traffic of {{ $labels.probe }}{{ if $labels.segment }}/{{ $labels.segment }}{{ end }}{{ if $labels.model }} on {{ $labels.model }}{{ end }} has drifted {{ $labels.direction }}{{ if $labels.field }} where {{ $labels.field }} is {{ if $labels.value }}{{ $labels.value | printf "%q" }}{{ else }}not set{{ end }}{{ end }}
+      description: Either the negatives have shifted, or the traffic holds more positives than max_positive_rate allows for. For the onset and example claims, read the latest drift_started line for {{ $labels.probe }} in the log of {{ $labels.job }}, or its event in the drift topic.
       runbook_url: docs/alerts.md#probemonitordriftinunlabelled
 - name: probe-monitor-operations
   rules:
