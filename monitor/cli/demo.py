@@ -4,6 +4,7 @@ import contextlib
 import logging
 import textwrap
 from collections.abc import Sequence
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -189,9 +190,8 @@ def _show_repair(old: Calibration, window: _Traffic, healthy: _Traffic, later: _
 def _recalibrated(old: Calibration, margins: Floats, is_positive: Flags) -> tuple[Calibration, int]:
     """With how many labels that took."""
     truths = np.full(len(margins), UNKNOWN, np.int8)
-    while len(
-        (review := next_to_review(old, margins, truths, _TARGET, DEFAULTS.max_positive_rate)).rows
-    ):
+    review_of = partial(next_to_review, old, margins, truths, _TARGET, DEFAULTS.max_positive_rate)
+    while (review := review_of()).negatives_wanted:
         asked = review.rows[: review.negatives_wanted]  # As a reviewer who stops in time.
         truths[asked] = np.where(is_positive[asked], POSITIVE, NEGATIVE)
     new = trimmed(old, margins, truths, DEFAULTS.max_positive_rate)

@@ -50,8 +50,9 @@ def check_topics(settings: Settings, *, create: bool) -> list[Topic]:
 
 
 async def _check(settings: Settings, create: bool) -> list[Topic]:
-    keys = {getattr(settings.kafka, key): key for key in needed(settings)}
-    wanted = dict(zip(keys, needed(settings).values(), strict=True))
+    by_key = needed(settings)
+    keys = {getattr(settings.kafka, key): key for key in by_key}
+    wanted = {name: by_key[key] for name, key in keys.items()}
     cluster = Cluster(settings.kafka)
     try:
         there = await admin.existing(cluster, wanted)
@@ -65,15 +66,17 @@ async def _check(settings: Settings, create: bool) -> list[Topic]:
             name,
             key,
             "present" if name in there else "created" if create else "missing",
-            list(_problems(wanted[name], found.get(name, {}))),
+            list(_problems(wanted[name], found.get(name))) if name in there else [],
         )
         for name, key in keys.items()
     ]
 
 
-def _problems(wanted: Mapping[str, str], found: Mapping[str, str]) -> Iterator[str]:
+def _problems(wanted: Mapping[str, str], found: Mapping[str, str] | None) -> Iterator[str]:
+    if wanted and found is None:
+        yield "its settings were not checked, which takes DescribeConfigs"
     for name, value in wanted.items():
-        has = found.get(name) or value
+        has = (found or {}).get(name) or value
         if _milliseconds(has) < _milliseconds(value) if name == _RETENTION else has != value:
             yield f"{name} is {has}; set it to {value}"
 

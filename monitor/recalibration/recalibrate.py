@@ -20,6 +20,7 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from monitor.arrays import Floats, Ints
 from monitor.calibration.calibration import Calibration, thresholds_of
@@ -31,7 +32,7 @@ from monitor.recalibration.window import Scoring, Window, refuse_a_biased_window
 from monitor.records.aggregates import sign_of
 from monitor.records.batch import NEGATIVE, POSITIVE, UNKNOWN, Truths
 
-_FEWEST_TO_JUDGE_BY = 10
+_FEWEST_TO_JUDGE_BY, _NEARLY_ALWAYS = 10, 0.96
 
 
 class Review(NamedTuple):
@@ -136,5 +137,6 @@ def next_to_review(
         share = ((last == NEGATIVE).sum() + 0.5) / (len(last) + 0.5)
         depth = min(depth, certain - waiting + math.ceil((math.sqrt(waiting) + 2) ** 2 / share))
     elif waiting and len(known) >= 2 * wanted:
-        depth = max(depth, wanted + math.ceil(max_positive_rate * len(margins)))
+        most_positives = special.bdtrik(_NEARLY_ALWAYS, len(margins), max_positive_rate or 1e-9)
+        depth = max(depth, wanted + math.ceil(most_positives))
     return Review(np.compress(truths[order[:depth]] == UNKNOWN, order[:depth]), waiting)

@@ -90,6 +90,11 @@ def test_the_guide(own_broker, start_daemon, start_prometheus, calibration, cali
     assert f"labels sent: {requests};" in guide.run("monitor.yaml requests.csv").stderr
     eventually(lambda: watch.metric("review_unanswered") == 0 and watch.samples("audited_fpr"))
     guide.run("--sheet top.csv")
+    labels = probe_monitor("labels", "--config=monitor.yaml", cwd=folder, check=True).stdout
+    (folder / "labels.jsonl").write_text(labels)
+    for command in ("recalibrate -o other.json truthfulness.json", "compare acme.json acme.json"):
+        options = ["acme.jsonl", "--fpr=1%", "--labels=labels.jsonl"]
+        probe_monitor(*command.split(), *options, cwd=folder, check=True)
     fill_in(folder / "top.csv", truth)
     assert "the review is done" in guide.run("--labels top.csv").stderr
 

@@ -514,6 +514,8 @@ def test_the_commands_for_topics_and_reviews_name_each_missing_acl(job, make_cla
     allow("TOPIC", group, "CREATE", pattern="PREFIXED")
     eventually(lambda: run("topics", "--create").returncode == 0)
 
+    assert "not checked, which takes DescribeConfigs" in run("topics").stderr
+
     receipt = dict.fromkeys(["number", "time_ms", "clock_ms", "weight", "claims", "admitted"], 1)
     request = json.loads(make_claims(1)[0]) | {"review": receipt}
     eventually(lambda: job.kafka.partition_count(requests))

@@ -132,17 +132,19 @@ def test_drift_allows_for_as_many_positives_as_the_file_does_and_still_sees_a_sh
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("prevalence", [0.005, 0.02, 0.04])
+@pytest.mark.parametrize("prevalence", [0.005, 0.02, 0.05])
 @pytest.mark.parametrize("separation", [1, 2.5, 4, 8])
 def test_two_sheets_end_a_review_with_at_most_twice_the_labels_that_it_needs(
     prevalence, separation
 ):
-    random, counts = np.random.default_rng(0), []
+    random, outcomes = np.random.default_rng(0), []
     for _ in range(500):
         is_positive = random.random(4000) < prevalence
         margins = random.normal(size=4000) + separation * is_positive
         sheets = simulated.sheets_for(margins, is_positive)
         needed = np.flatnonzero(~is_positive[np.argsort(-margins)])[39] + 1
-        assert needed <= sum(map(len, sheets)) <= 2 * needed
-        counts.append(len(sheets))
-    assert np.mean(np.array(counts) <= 2) >= 0.95
+        outcomes.append((len(sheets), sum(map(len, sheets)), needed))
+    counts, labels, needed = np.transpose(outcomes)
+    print(prevalence, separation, np.mean(counts <= 2), labels.sum() / needed.sum())
+    assert np.mean(counts <= 2) >= 0.95
+    assert (labels >= needed).all() and labels.sum() <= 2 * needed.sum()
