@@ -7,12 +7,15 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import pytest
+
 from tests.support.guides import Guide
 from tests.support.samples import ROOT
 from tests.support.vllm_server import SMOL
 from tests.support.waiting import eventually, free_port
 
 
+@pytest.mark.external
 def test_the_demo():
     done = subprocess.run(
         [sys.executable, ROOT / "examples/vllm/demo.py"], capture_output=True, text=True
