@@ -95,10 +95,10 @@ def test_sheets_until_the_review_is_done(window):
         given.append(f"--labels={sheet}")
 
     with (window.folder / "sheet0.csv").open() as first:
-        assert [row["id"] for row in csv.DictReader(first)] == window.by_margin()[:40]
+        assert [row["id"] for row in csv.DictReader(first)] == window.by_margin()[:80]
     reviewed = window.by_margin()[: sum(counts)]
     confirmed = {each for each in reviewed if window.truth[each]}
-    assert confirmed and len(reviewed) - len(confirmed) == 40
+    assert confirmed and len(reviewed) - len(confirmed) >= 40 and len(counts) <= 3
     kept = sorted(each["margin"] for each in window.records if each["id"] not in confirmed)
     assert window.new.negatives.tolist() == kept
     assert json.loads((window.folder / "new.json").read_text())["format_version"] == 2

@@ -58,6 +58,8 @@ def test_importing_all_of_monitor_patches_no_library():
 
         (names, settings), monitor = snapshot(), importlib.import_module("monitor")
         for found in pkgutil.walk_packages(monitor.__path__, "monitor."):
+            if found.name.endswith(("vllm.internals", "vllm.tap")):  # They need vLLM or PyTorch.
+                continue
             if not found.name.endswith("__main__"):
                 importlib.import_module(found.name)
         after, later_settings = snapshot()

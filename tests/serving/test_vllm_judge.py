@@ -180,6 +180,7 @@ def test_prompts_as_people_save_them(write):
         ("Hello", "Invalid JSON"),
         ('{"prompt": "Hello"}', "messages: is required"),
         ('{"messages": []}', "messages: List should have at least 1"),
+        ('{"messages": [{"role": "user"}, {"role": "Assistant"}]}', "no role, in lower case"),
         ('{"messages": [{"content": "Hello"}]}', "a message has no role"),
         ('{"messages": [{"role": "assistant", "content": "Hi"}]}', "must follow a prompt"),
         ('{"messages": [{"role": "user"}, {"role": "assistant"}]}', "content must be text"),

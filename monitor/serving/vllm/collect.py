@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Sequence
@@ -123,8 +124,9 @@ def _prompt(number: int, text: bytes, is_too_long: bool) -> Prompt:
         line = _Line.model_validate_json(text)
     except ValidationError as error:
         raise InputError(f"{describe(error)}; {_EXAMPLE}") from None
-    if not all(isinstance(message.get("role"), str) for message in line.messages):
-        raise InputError(f"a message has no role; {_EXAMPLE}")
+    roles = (message.get("role") for message in line.messages)
+    if not all(isinstance(role, str) and re.fullmatch("[a-z_]+", role) for role in roles):
+        raise InputError(f"a message has no role, in lower case; {_EXAMPLE}")
     response = None
     if line.messages[-1]["role"] == "assistant":
         last = line.messages.pop()
