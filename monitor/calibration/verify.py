@@ -187,7 +187,7 @@ def _served_faults(
         return []
     faults = [
         list(_alarm_faults(each, claim.margin, served.alarms, confidence, "served.alarms"))
-        for confidence in (claim.confidence, None)
+        for confidence in dict.fromkeys((claim.confidence, None))
         for each in lookup(served.calibration_id)
         if not claim.tokens or any(each._reduction == it._reduction for it in own)
     ]

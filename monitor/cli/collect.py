@@ -9,7 +9,6 @@ import typer
 from monitor.cli.console import progress_bar, say, warn
 from monitor.files.outputs import created, refuse_to_overwrite
 from monitor.files.source import Listener
-from monitor.serving.vllm import collect as collecting
 
 
 def collect(
@@ -40,6 +39,8 @@ def collect(
     If a line's last message is the assistant's, it is scored as it stands. Otherwise the model
     answers, with the server's default sampling.
     """
+    from monitor.serving.vllm import collect as collecting
+
     refuse_to_overwrite(output, prompts, config)
     listener = Listener(say, warn, partial(progress_bar, in_bytes=False))
     with created(output) as stream:

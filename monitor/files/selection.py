@@ -216,11 +216,12 @@ class _Selector:
         self._contents.refuse_bad_rows(block, {at: it for at, it in problems.items() if kept[at]})
         self._margins.append(margins[kept])
         self._truths.append(truths[kept])
-        self._stopped.append(self._reader.stopped(block)[kept])
+        is_stopped = self._reader.stopped(block)
+        self._stopped.append(is_stopped[kept])
         if self._counts["positives"] < MAX_NEGATIVES:
             self._positives.append(margins[is_positive & ~np.isnan(margins)])
         if self._labels.where.names("stopped"):
-            self._counts["stopped"] += int((self._reader.stopped(block) & ~admitted).sum())
+            self._counts["stopped"] += int((is_stopped & ~admitted).sum())
         self._counts.update(
             kept=int(kept.sum()),
             filtered=int((~admitted).sum()),

@@ -10,7 +10,7 @@ import numpy as np
 
 from monitor.audit.live.ledger import Answer, later
 from monitor.audit.sheets.audit import LabelFile, audit_of
-from monitor.audit.sheets.order import Claim, HashedClaims, hashes_of, is_among
+from monitor.audit.sheets.order import Claim, HashedClaims, is_among
 from monitor.config.settings import Settings
 from monitor.daemon.job import GROUP_HEADER
 from monitor.daemon.jobs.review import label_in_message
@@ -74,7 +74,8 @@ class Reviews:
         """With the requests' own ids, which a spreadsheet may have changed. Raises InputError."""
         if not (claims := [claim for _, claim in self._requests()]):
             raise InputError(f"{self._kafka.review_topic} has no request that a sheet could answer")
-        audit, hashes = audit_of([HashedClaims.of(claims)], sheets), hashes_of(claims)
+        run = HashedClaims.of(claims)
+        audit, hashes = audit_of([run], sheets), run.hashes
         for file, is_unmatched, is_ambiguous, *_ in audit.files:
             if (is_stray := (is_unmatched | is_ambiguous) & (file.rows["truth"] != UNKNOWN)).any():
                 raise InputError(
